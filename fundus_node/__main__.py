@@ -1,0 +1,3 @@
+from fundus_node.cli.main import main
+
+main()

@@ -1,0 +1,138 @@
+"""Analyse many files on all cores. A file that crashes its process costs only itself."""
+
+import hashlib
+import multiprocessing
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import PIL.Image
+
+from fundus_node.analysis import Analyzer, Request, failure, time_limit, usable_cores
+from fundus_node.errors import ConfigError
+from fundus_node.verdict import Frame
+from fundus_node.vision.engines import Device
+from fundus_node.vision.examiner import Reading
+from fundus_node.vision.explain import explain
+from fundus_node.vision.preprocess import Image
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Task = Callable[[Analyzer, Sequence[Item]], list[Result]]
+
+_worker: tuple[Analyzer, Any] | Exception
+
+
+def files_under(paths: Iterable[Path]) -> Iterator[Path]:
+    """Folders are searched in order of name, passing over hidden files and folders."""
+    for path in paths:
+        if not path.is_dir():
+            yield path
+            continue
+        unreadable: list[OSError] = []
+        for folder, folders, names in os.walk(path, onerror=unreadable.append):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        yield from (Path(error.filename) for error in unreadable)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"cannot make {folder}: {error.strerror}") from None
+
+
+def analyze_files(
+    make_analyzer: Callable[[], Analyzer],
+    device: Device,
+    model_version: str,
+    files: Sequence[Path],
+    explain_to: Path | None,
+) -> Iterator[dict[str, Any]]:
+    """A record for each file, in order."""
+
+    def crashed(path: Path) -> dict[str, Any]:
+        return failure(path, "its analysis crashed or hung", model_version).record()
+
+    if explain_to:
+        make_folder(explain_to)
+    return in_parallel(make_analyzer, device, partial(_records, explain_to), files, crashed)
+
+
+def _records(
+    explain_to: Path | None, analyzer: Analyzer, files: Sequence[Path]
+) -> list[dict[str, Any]]:
+    def draw(n: int, frame: Frame, image: Image, reading: Reading) -> None:
+        assert explain_to
+        # Cameras reuse names across folders, so the whole path goes into each name as a hash.
+        unique = hashlib.sha256(os.fsencode(files[n].absolute())).hexdigest()[:8]
+        stem = f"{files[n].stem[:80]}-{unique}" + (
+            f"-frame{frame.number}" if frame.number > 1 else ""
+        )
+        for name, picture in explain(image, reading, frame.verdict).items():
+            PIL.Image.fromarray(picture).save(explain_to / f"{stem}-{name}.png", compress_level=1)
+
+    analyses = analyzer.analyze([Request(path) for path in files], draw if explain_to else None)
+    return [analysis.record() for analysis in analyses]
+
+
+def in_parallel(
+    make_analyzer: Callable[[], Analyzer],
+    device: Device,
+    task: Task[Item, Result],
+    items: Sequence[Item],
+    crashed: Callable[[Item], Result],
+) -> Iterator[Result]:
+    """One result for each item, in order."""
+    size = max(device.batch, min(8, len(items) // (8 * usable_cores())))
+    chunks = deque(items[start : start + size] for start in range(0, len(items), size))
+    workers = 1 if device.gpu else min(usable_cores(), len(chunks))
+    suspects = 0  # so many chunks were under way in a crash; they go again singly
+    while chunks:
+        running: deque[Future[list[Result]]] = deque()
+        pool = ProcessPoolExecutor(
+            workers, multiprocessing.get_context("fork"), _start, (make_analyzer, task)
+        )
+        try:
+            while chunks:
+                while len(running) < min(1 if suspects else 4 * workers, len(chunks)):
+                    running.append(pool.submit(_run, chunks[len(running)]))
+                results = running[0].result()
+                running.popleft()
+                chunks.popleft()
+                suspects = max(suspects - 1, 0)
+                yield from results
+        except BrokenProcessPool:
+            if suspects:
+                suspects -= 1
+                yield crashed(chunks.popleft()[0])
+            else:
+                singles = [[item] for _ in running for item in chunks.popleft()]
+                chunks.extendleft(reversed(singles))
+                suspects = len(singles)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _start(make_analyzer: Callable[[], Analyzer], task: Task[Any, Any]) -> None:
+    global _worker
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        _worker = (make_analyzer(), task)
+    except Exception as error:  # raised from here, it would look like a file's crash
+        _worker = error
+
+
+def _run(chunk: Sequence[Any]) -> Any:
+    if isinstance(_worker, Exception):
+        raise _worker
+    analyzer, task = _worker
+    with time_limit():
+        return task(analyzer, chunk)

@@ -1,0 +1,81 @@
+"""`fundus-node serve`, `doctor` and `backfill`."""
+
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from fundus_node.cli import options
+from fundus_node.cli.output import printable, progress
+
+if TYPE_CHECKING:
+    from fundus_node.config import Config
+
+_DAY = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
+
+
+@click.command()
+@options.config
+def serve(config: "Config") -> None:
+    """Run the node until SIGTERM or Ctrl-C."""
+    from fundus_node.node import logs, service
+
+    logs.configure()
+    service.serve(config)
+
+
+@click.command()
+@options.config
+def doctor(config: "Config") -> None:
+    """Check the set-up, and say how to mend what is wrong."""
+    from fundus_node.node import logs
+    from fundus_node.node.doctor import Level, examine
+
+    logs.silence_libraries()
+    failed = False
+    for check in examine(config):
+        print(f"{check.level:<5} {check.subject}: {printable(check.finding)}")
+        if check.remedy:
+            print(f"      Fix: {check.remedy}")
+        failed |= check.level is Level.FAIL
+    sys.exit(failed)
+
+
+@click.command()
+@options.config
+@click.option("--since", type=_DAY, required=True, help="First study date.")
+@click.option("--until", type=_DAY, help="Last study date.  [default: today]")
+@click.option("--from", "archive", help="The destination to ask, if there are several.")
+@click.option("--method", type=click.Choice(["get", "move"]), help="[default: get, if offered]")
+@click.option(
+    "--rate", type=click.FloatRange(min=0, min_open=True), default=5.0, help="Images a second."
+)
+@click.option("--send-results", is_flag=True, help="Also send results to the destinations.")
+@click.option("--again", is_flag=True, help="Also look at days that an earlier run finished.")
+def backfill(
+    config: "Config",
+    since: datetime,
+    until: datetime | None,
+    archive: str | None,
+    method: str | None,
+    rate: float,
+    send_results: bool,
+    again: bool,
+) -> None:
+    """Audit the photographs that a PACS already holds. Run it again to resume."""
+    from fundus_node.node import logs
+    from fundus_node.node.backfill import Plan, run
+
+    first, last = since.date(), (until or datetime.now()).date()
+    if last < first:
+        raise click.UsageError("--until is before --since")
+    logs.configure("warning")
+    with progress() as advance:
+        tally = run(config, Plan(first, last, archive, method, rate, send_results, again), advance)
+    print(
+        f"Found {tally.found}: {tally.held} held already, {tally.retrieved} retrieved,"
+        f" {tally.missing} missing."
+    )
+    if tally.missing:
+        sys.exit(f"Error: not everything arrived ({tally.last_trouble}). Run it again to retry.")

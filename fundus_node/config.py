@@ -1,0 +1,184 @@
+"""The configuration file, with environment variables over it."""
+
+import re
+import tomllib
+from enum import StrEnum
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from fundus_node.errors import ConfigError
+
+
+def _ae_title(text: str) -> str:
+    if not re.fullmatch(r"[ -\[\]-~]{1,16}", text.strip()):
+        raise ValueError("an AE title is 1 to 16 ASCII characters, with no backslash")
+    return text.strip()
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder = info.context["folder"] if info.context else Path.cwd()
+    return Path(folder, path.expanduser())
+
+
+def _host(text: str) -> str:
+    text = text.strip()
+    if "/" in text or ":" in text or re.fullmatch(r"[\d.]+", text):
+        ip_network(text, strict=False)
+    elif not re.fullmatch(r"[\w.-]+", text):
+        raise ValueError("expected an address or a host name")
+    return text
+
+
+AeTitle = Annotated[str, AfterValidator(_ae_title)]
+Host = Annotated[str, AfterValidator(_host)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+Location = Annotated[Path, AfterValidator(_beside_the_file)]
+
+
+class Content(StrEnum):
+    """What a destination can ask for."""
+
+    SR = "sr"
+    FLAGGED_SR = "flagged_sr"
+    ORIGINAL = "original"
+    PICTURE = "picture"
+    PDF = "pdf"
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ServerTls(_Table):
+    certificate: Location
+    key: Location
+    client_ca: Location | None = None  # when set, senders must show a certificate signed by it
+
+
+class ClientTls(_Table):
+    ca: Location | None = None  # the system's authorities by default
+    certificate: Location | None = None
+    key: Location | None = None
+
+    @model_validator(mode="after")
+    def _key_has_certificate(self) -> Self:
+        if self.key and not self.certificate:
+            raise ValueError("a key needs its certificate")
+        return self
+
+
+class Dicom(_Table):
+    ae_title: AeTitle = "FUNDUS_NODE"
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    max_associations: Annotated[int, Field(ge=1)] = 32
+    tls: ServerTls | None = None
+
+
+class Source(_Table):
+    ae_title: AeTitle | None = None  # any, if left out
+    host: Host  # an address, a network or a name
+    mirrored: bool = False  # the device mirrors every image without saying so
+
+
+class Destination(_Table):
+    name: Annotated[str, Field(min_length=1, max_length=64)]
+    ae_title: AeTitle | None = None
+    host: Host | None = None
+    port: Port | None = None
+    url: Annotated[str, Field(pattern=r"^https?://[^/@\s]+(/\S*)?$")] | None = None
+    username: str | None = None
+    password: SecretStr | None = None
+    token: SecretStr | None = None
+    tls: ClientTls | None = None
+    send: frozenset[Content] = frozenset({Content.SR})
+
+    @model_validator(mode="after")
+    def _one_protocol(self) -> Self:
+        dimse = (self.ae_title, self.host, self.port)
+        if any(dimse) if self.url else not all(dimse):
+            raise ValueError("give either ae_title, host and port, or a DICOMweb url")
+        if not self.url and (self.username or self.password or self.token):
+            raise ValueError("username, password and token go with a DICOMweb url")
+        if self.url and self.tls and not self.url.startswith("https"):
+            raise ValueError("tls needs a url that starts with https")
+        return self
+
+
+class ThresholdOverrides(_Table):
+    side: Annotated[float, Field(gt=0.5, lt=1)] | None = None
+    refer: Probability | None = None
+    not_fundus: Probability | None = None
+    featureless: Probability | None = None
+    poor: Probability | None = None
+
+
+class Web(_Table):
+    host: Host = "127.0.0.1"
+    port: Port = 8080
+
+
+class Config(_Table):
+    data_dir: Location
+    database_url: SecretStr | None = None
+    model_dir: Location | None = None
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    workers: Annotated[int, Field(ge=1)] | None = None
+    dicom: Dicom = Dicom()
+    sources: tuple[Source, ...] = ()
+    destinations: tuple[Destination, ...] = ()
+    thresholds: ThresholdOverrides = ThresholdOverrides()
+    web: Web = Web()
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        names = [destination.name for destination in self.destinations]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two destinations are named {repeated[0]!r}")
+        return self
+
+
+class _Environment(BaseSettings, Config):
+    model_config = SettingsConfigDict(env_prefix="FUNDUS_NODE_", env_nested_delimiter="__")
+
+
+def load_config(path: Path) -> Config:
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        for key, value in EnvSettingsSource(_Environment)().items():
+            both_tables = isinstance(value, dict) and isinstance(settings.get(key), dict)
+            settings[key] = settings[key] | value if both_tables else value
+        return Config.model_validate(settings, context={"folder": path.absolute().parent})
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise ConfigError(f"{path} is not TOML in UTF-8: {error}") from None
+    except SettingsError as error:
+        raise ConfigError(f"a FUNDUS_NODE_ variable is not JSON: {error}") from None
+    except ValidationError as error:
+        raise ConfigError(f"{path}: " + "; ".join(map(_describe, error.errors()))) from None
+
+
+def _describe(error: ErrorDetails) -> str:
+    key = "".join(f"[{p + 1}]" if isinstance(p, int) else f".{p}" for p in error["loc"])[1:]
+    if error["type"] == "extra_forbidden":
+        return f"unknown key {key}"
+    if error["type"] == "missing":
+        return f"{key} is missing"
+    message = error["msg"].removeprefix("Value error, ")
+    return f"{key}: {message}" if key else message

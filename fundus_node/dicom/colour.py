@@ -1,0 +1,55 @@
+"""From stored samples to 8-bit RGB of a size that is worth analysing."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from fundus_node.dicom import limits
+from fundus_node.errors import UnreadableError
+
+Pixels = NDArray[Any]
+
+_ENOUGH = 560  # on the shorter side; the disc's crop then holds about as much as the network takes
+
+
+def check_size(rows: int, columns: int) -> None:
+    if min(rows, columns) < 1:
+        raise UnreadableError("the image has no rows or no columns")
+    if rows * columns > limits.FRAME_PIXELS:
+        most = limits.FRAME_PIXELS // 10**6
+        raise UnreadableError(f"{columns} x {rows} pixels is more than {most} megapixels")
+
+
+def reduction(rows: int, columns: int) -> int:
+    """The same for every encoding, and one that a JPEG decoder can apply for free."""
+    return next((n for n in (8, 4, 2) if min(rows, columns) >= n * _ENOUGH), 1)
+
+
+def to_rgb(samples: Pixels, bits: int, ybr: bool) -> Pixels:
+    """`ybr` is what the file claims. An unlit surround that plainly says otherwise wins."""
+    rows, columns = samples.shape[:2]
+    if samples.dtype.kind != "u" or samples.dtype.itemsize > 2:
+        raise UnreadableError("colour samples must be unsigned, and of 8 to 16 bits")
+    samples = np.ascontiguousarray(samples, samples.dtype.newbyteorder("="))
+    if (n := reduction(rows, columns)) > 1:
+        whole_blocks = samples[: rows - rows % n, : columns - columns % n]
+        samples = cv2.resize(whole_blocks, (columns // n, rows // n), interpolation=cv2.INTER_AREA)
+    if bits != 8 or samples.dtype != np.uint8:
+        samples = cv2.convertScaleAbs(samples, alpha=255 / (2**bits - 1))
+    if samples.ndim == 2:
+        return cv2.cvtColor(samples, cv2.COLOR_GRAY2RGB)
+    if samples.shape[2] != 3:
+        raise UnreadableError(f"{samples.shape[2]} samples per pixel are neither grey nor colour")
+    first, second, third = surround(samples)
+    if first < 64 and (abs(second - 128) < 6 and abs(third - 128) < 6):
+        ybr = True
+    elif max(first, second, third) < 64:
+        ybr = False
+    return cv2.cvtColor(samples[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB) if ybr else samples
+
+
+def surround(samples: Pixels) -> Pixels:
+    ends = (slice(None, 4), slice(-4, None))
+    return np.median(np.concatenate([samples[r, c].reshape(-1, 3) for r in ends for c in ends]), 0)

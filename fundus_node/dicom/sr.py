@@ -1,0 +1,223 @@
+"""The result as a Structured Report, after TID 1500."""
+
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pydicom
+from pydicom import Dataset, uid
+
+from fundus_node.dicom.header import Header
+from fundus_node.dicom.scope import MANUFACTURER
+from fundus_node.dicom.write import (
+    IMPLEMENTATION_UID,
+    Code,
+    Document,
+    coded,
+    document,
+    encode,
+    new_uid,
+    reference,
+)
+from fundus_node.verdict import NOTICE, Frame, Outcome, Side, Verdict
+
+# In order of preference. The content is valid in each.
+SR_CLASSES = (uid.Comprehensive3DSRStorage, uid.ComprehensiveSRStorage, uid.EnhancedSRStorage)
+
+PRIVATE = "99FUNDUSNODE"
+OUTCOME = Code("OUTCOME", PRIVATE, "Laterality check outcome")
+TAGGED_SIDE = Code("TAGGED_SIDE", PRIVATE, "Side stated in the image header")
+MISMATCH = Code("MISMATCH", PRIVATE, "Laterality mismatch")
+CONFIRMED = Code("SIDE_CONFIRMED", PRIVATE, "Side confirmed from the pixels")
+SCORE = Code("GLAUCOMA_SCORE", PRIVATE, "Glaucoma screening score")
+THRESHOLD = Code("GLAUCOMA_THRESH", PRIVATE, "Glaucoma referral threshold")
+REFER = Code("REFER", PRIVATE, "Score at or above the referral threshold")
+DETECTED_SIDE = Code("111027", "DCM", "Image Laterality")
+CERTAINTY = Code("111012", "DCM", "Certainty of Finding")
+QUALITY = Code("111101", "DCM", "Image Quality")
+VCDR = Code("131257", "DCM", "Cup to disc ratio vertical")
+COMMENT = Code("121106", "DCM", "Comment")
+
+_EYE = Code("81745001", "SCT", "Eye")
+_OPTIC_NERVE_HEAD = Code("81016008", "SCT", "Optic nerve head")
+_UNDETERMINED = Code("373068000", "SCT", "Undetermined")
+_ANSWERS = {
+    True: Code("373066001", "SCT", "Yes"),
+    False: Code("373067005", "SCT", "No"),
+    None: _UNDETERMINED,
+}
+_SIDES = {
+    Side.LEFT: Code("7771000", "SCT", "Left"),
+    Side.RIGHT: Code("24028007", "SCT", "Right"),
+    None: _UNDETERMINED,
+}
+_GOOD = Code("111237", "DCM", "Usable - Meets the quality control standard")
+_SIDE_ONLY = Code("111236", "DCM", "Usable - Does not meet the quality control standard")
+_UNUSABLE = Code("111235", "DCM", "Unusable - Quality renders image unusable")
+_NO_UNITS = Code("1", "UCUM", "no units")
+_CONTAINS, _MODIFIES, _CONTEXT = "CONTAINS", "HAS CONCEPT MOD", "HAS OBS CONTEXT"
+
+
+def build_sr(
+    source: Header, frames: Sequence[Frame], flagged: bool, model_version: str
+) -> Document:
+    groups = [
+        group
+        for frame in frames
+        if frame.verdict.outcome.reported
+        for group in _groups(source, frame, len(frames) > 1, model_version)
+    ]
+    language = Code("121049", "DCM", "Language of Content Item and Descendants")
+    procedure = Code("363679005", "SCT", "Imaging procedure")
+    content = (
+        _code(language, Code("en-US", "RFC5646", "English (United States)"), _MODIFIES),
+        _code(Code("121005", "DCM", "Observer Type"), Code("121007", "DCM", "Device"), _CONTEXT),
+        _item(
+            "UIDREF", Code("121012", "DCM", "Device Observer UID"), _CONTEXT, UID=IMPLEMENTATION_UID
+        ),
+        _text(Code("121013", "DCM", "Device Observer Name"), MANUFACTURER, _CONTEXT),
+        _code(Code("121058", "DCM", "Procedure reported"), procedure, _MODIFIES),
+        _container(Code("126010", "DCM", "Imaging Measurements"), groups),
+        _container(Code("C0034375", "UMLS", "Qualitative Evaluations"), [_text(COMMENT, NOTICE)]),
+    )
+    series = encode(
+        SeriesInstanceUID=source.series_instance_uid, ReferencedSOPSequence=reference(source)
+    )
+    evidence = encode(
+        StudyInstanceUID=source.study_instance_uid, ReferencedSeriesSequence=(series,)
+    )
+    scheme = encode(CodingSchemeDesignator=PRIVATE, CodingSchemeName="fundus-node private codes")
+    return document(
+        source,
+        SR_CLASSES[0],
+        series_number=9001,
+        Modality="SR",
+        SeriesDescription=title(flagged),
+        ReferencedPerformedProcedureStepSequence=(),
+        PerformedProcedureCodeSequence=(),
+        CodingSchemeIdentificationSequence=(scheme,),
+        CurrentRequestedProcedureEvidenceSequence=(evidence,),
+        CompletionFlag="COMPLETE",
+        VerificationFlag="UNVERIFIED",
+        PreliminaryFlag="PRELIMINARY",
+        ValueType="CONTAINER",
+        ConceptNameCodeSequence=coded(Code("126000", "DCM", "Imaging Measurement Report")),
+        ContinuityOfContent="SEPARATE",
+        ContentTemplateSequence=_template("1500"),
+        ContentSequence=content,
+    )
+
+
+def title(flagged: bool) -> str:
+    return "Fundus screening: CHECK LATERALITY" if flagged else "Fundus screening"
+
+
+def _groups(source: Header, frame: Frame, multi_frame: bool, model_version: str) -> Iterator[bytes]:
+    verdict = frame.verdict
+    cited = reference(source, **({"ReferencedFrameNumber": frame.number} if multi_frame else {}))
+    laterality = Code("272741003", "SCT", "Laterality")
+    side = verdict.filed_side
+    modifier = {"ContentSequence": (_code(laterality, _SIDES[side], _MODIFIES),)} if side else {}
+    for name, site, findings in (
+        ("Laterality check", _EYE, _side_items(frame)),
+        ("Glaucoma screening", _OPTIC_NERVE_HEAD, _glaucoma_items(verdict)),
+    ):
+        tracked = f"{name}, frame {frame.number}" if multi_frame else name
+        children = (
+            _text(Code("112039", "DCM", "Tracking Identifier"), tracked, _CONTEXT),
+            _item(
+                "UIDREF",
+                Code("112040", "DCM", "Tracking Unique Identifier"),
+                _CONTEXT,
+                UID=new_uid(),
+            ),
+            _code(Code("363698007", "SCT", "Finding Site"), site, _MODIFIES, **modifier),
+            _text(Code("111001", "DCM", "Algorithm Name"), MANUFACTURER, _MODIFIES),
+            _text(Code("111003", "DCM", "Algorithm Version"), model_version, _MODIFIES),
+            _item("IMAGE", Code("260753009", "SCT", "Source"), ReferencedSOPSequence=cited),
+            *findings,
+        )
+        group = Code("125007", "DCM", "Measurement Group")
+        yield _container(group, children, ContentTemplateSequence=_template("1501"))
+
+
+def _side_items(frame: Frame) -> Iterator[bytes]:
+    verdict = frame.verdict
+    detected = verdict.detected_side
+    if detected and verdict.p_left is not None:
+        percent = 100 * max(verdict.p_left, 1 - verdict.p_left)
+        yield _number(CERTAINTY, min(round(percent, 2), 99.99), Code("%", "UCUM", "Percent"))
+    outcome = verdict.outcome
+    yield _code(OUTCOME, Code(outcome.name, PRIVATE, outcome.replace("_", " ").capitalize()))
+    yield _code(TAGGED_SIDE, _SIDES[verdict.tagged_side])
+    yield _code(DETECTED_SIDE, _SIDES[detected])
+    yield _code(CONFIRMED, _ANSWERS[detected is not None])
+    differs = any(tag.side != detected for tag in frame.tags) if detected and frame.tags else None
+    yield _code(MISMATCH, _ANSWERS[differs])
+    if verdict.reason:
+        yield _text(COMMENT, verdict.reason[0].upper() + verdict.reason[1:] + ".")
+
+
+def _glaucoma_items(verdict: Verdict) -> Iterator[bytes]:
+    if verdict.glaucoma_score is None:
+        yield _code(QUALITY, _UNUSABLE if verdict.outcome is Outcome.UNGRADABLE else _SIDE_ONLY)
+        yield _code(REFER, _UNDETERMINED)
+        yield _text(COMMENT, "No score was given, which does not rule out glaucoma. Retake it.")
+        return
+    yield _number(SCORE, verdict.glaucoma_score, _NO_UNITS)
+    yield _number(THRESHOLD, verdict.refer_threshold, _NO_UNITS)
+    yield _number(VCDR, verdict.vcdr, Code("{ratio}", "UCUM", "ratio"))
+    yield _code(QUALITY, _GOOD)
+    yield _code(REFER, _ANSWERS[verdict.refer])
+
+
+def _item(kind: str, name: Code, relation: str = _CONTAINS, **attributes: Any) -> bytes:
+    concept = coded(name)
+    return encode(
+        RelationshipType=relation, ValueType=kind, ConceptNameCodeSequence=concept, **attributes
+    )
+
+
+def _code(name: Code, value: Code, relation: str = _CONTAINS, **more: Any) -> bytes:
+    return _item("CODE", name, relation, ConceptCodeSequence=coded(value), **more)
+
+
+def _text(name: Code, value: str, relation: str = _CONTAINS) -> bytes:
+    return _item("TEXT", name, relation, TextValue=value)
+
+
+def _number(name: Code, value: float | None, units: Code) -> bytes:
+    measured = encode(NumericValue=f"{value:.6g}", MeasurementUnitsCodeSequence=coded(units))
+    return _item("NUM", name, MeasuredValueSequence=(measured,))
+
+
+def _container(name: Code, children: Sequence[bytes], **more: Any) -> bytes:
+    return _item(
+        "CONTAINER", name, ContinuityOfContent="SEPARATE", ContentSequence=tuple(children), **more
+    )
+
+
+def _template(number: str) -> tuple[bytes]:
+    return (encode(MappingResource="DCMR", TemplateIdentifier=number),)
+
+
+def as_class(content: bytes, sop_class: str) -> Dataset:
+    """A stored report, for a receiver that takes only `sop_class`. Its UID stays."""
+    dataset = pydicom.dcmread(io.BytesIO(content))
+    dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID = uid.UID(sop_class)
+    return dataset
+
+
+def outline(item: Dataset, depth: int = 0) -> Iterator[tuple[int, str, str]]:
+    """A report's content as depth, name and value."""
+    value = item.get("TextValue") or item.get("UID") or ""
+    for code in item.get("ConceptCodeSequence", ()):
+        value = code.CodeMeaning
+    for measured in item.get("MeasuredValueSequence", ()):
+        percent = measured.MeasurementUnitsCodeSequence[0].CodeValue == "%"
+        value = f"{measured.NumericValue}{'%' if percent else ''}"
+    for cited in item.get("ReferencedSOPSequence", ()):
+        value = cited.ReferencedSOPInstanceUID
+    yield depth, item.ConceptNameCodeSequence[0].CodeMeaning, str(value)
+    for child in item.get("ContentSequence", ()):
+        yield from outline(child, depth + 1)

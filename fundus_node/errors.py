@@ -1,0 +1,29 @@
+"""Errors that a user can act on. Their messages name the cause and hold no patient data."""
+
+
+class FundusNodeError(Exception):
+    """The root of this package's errors."""
+
+
+class ConfigError(FundusNodeError):
+    """The configuration, or the machine, does not allow what was asked for."""
+
+
+class UnreadableError(FundusNodeError):
+    """A file cannot be read as an image."""
+
+
+class BundleError(FundusNodeError):
+    """A model bundle is missing, damaged or too new."""
+
+
+class DataError(FundusNodeError):
+    """A label table cannot be used."""
+
+
+class StoreError(FundusNodeError):
+    """The audit store or the spool cannot be used."""
+
+
+class PeerError(FundusNodeError):
+    """Another system cannot be reached, or broke off. It may work later."""

@@ -1,0 +1,52 @@
+"""Who may send."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+from fundus_node.config import Config, Source
+
+Address = IPv4Address | IPv6Address
+
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    remedy: str
+    rejection: tuple[int, int, int] = (1, 1, 3)  # result, source and reason of A-ASSOCIATE-RJ
+
+
+def admit(config: Config, calling: str, called: str, host: str) -> Source | Refusal:
+    address = ip_address(host)
+    address = getattr(address, "ipv4_mapped", None) or address
+    source = _source(config.sources, calling, address)
+    if source is None:
+        remedy = "if it may send, add a [[sources]] entry with this ae_title and host"
+        if config.sources:
+            return Refusal("no [[sources]] entry has this AE title at this address", remedy)
+        return Refusal("no [[sources]] are listed, so only this machine may send", remedy)
+    if called != config.dicom.ae_title:
+        remedy = f"set the sender to call {config.dicom.ae_title}"
+        return Refusal(f"it called the AE title {called}", remedy, (1, 1, 7))
+    return source
+
+
+def _source(sources: Sequence[Source], calling: str, address: Address) -> Source | None:
+    if not sources:
+        return Source(host=str(address)) if address.is_loopback else None
+    # An entry that names the device says more about it than one for its whole network.
+    named = [source for source in sources if source.ae_title == calling]
+    unnamed = [source for source in sources if source.ae_title is None]
+    return next((source for source in named + unnamed if _is_at(source.host, address)), None)
+
+
+def _is_at(host: str, address: Address) -> bool:
+    try:
+        return address in ip_network(host, strict=False)
+    except ValueError:
+        pass
+    try:
+        return any(ip_address(found[4][0]) == address for found in socket.getaddrinfo(host, None))
+    except OSError:
+        return False

@@ -1,0 +1,73 @@
+"""Empty the outbox: one thread for each destination, so that none waits for another."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from fundus_node.config import Config, Destination
+from fundus_node.errors import ConfigError, PeerError
+from fundus_node.node.logs import describe, log
+from fundus_node.node.senders import Answer, Sender, sender_for
+from fundus_node.node.signals import Bell, Bells, Stop
+from fundus_node.store import outbox
+from fundus_node.store.database import Database
+from fundus_node.store.outbox import Delivery, State
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
+_LINGER_SECONDS = 3  # an idle association costs CPU at both ends
+
+
+def forward(
+    config: Config, database: Database, bells: Bells, stop: Stop, ready: Callable[[], None]
+) -> None:
+    threads = [
+        threading.Thread(target=_serve, args=(database, to, sender_for(config, to), bell, stop))
+        for to, bell in zip(config.destinations, bells.destinations, strict=True)
+    ]
+    for thread in threads:
+        thread.start()
+    ready()
+    for thread in threads:
+        thread.join()
+
+
+def _serve(database: Database, to: Destination, sender: Sender, bell: Bell, stop: Stop) -> None:
+    pause, last_sent, last_trouble = _FIRST_PAUSE, 0.0, None
+    while not stop:
+        trouble = None
+        try:
+            due = outbox.due(database, to.name)
+            for delivery in due:
+                if stop or (trouble := _deliver(database, sender, delivery)):
+                    break
+                pause, last_sent, last_trouble = _FIRST_PAUSE, time.monotonic(), None
+            if not due:
+                if time.monotonic() > last_sent + _LINGER_SECONDS:
+                    sender.close()
+                bell.wait(1, stop)
+        except Exception as error:  # this thread must outlive any fault
+            trouble = describe(error)
+        if trouble:
+            if trouble != last_trouble:
+                log.warning("delivery delayed", destination=to.name, error=trouble)
+            sender.close()
+            stop.sleep(pause)
+            pause, last_trouble = min(pause * 2, _LONGEST_PAUSE), trouble
+    sender.close()
+
+
+def _deliver(database: Database, sender: Sender, delivery: Delivery) -> str | None:
+    """Return why the destination should be left alone for a while, if it should."""
+    try:
+        answer = sender.send(delivery.outgoing)
+    except (PeerError, ConfigError) as error:
+        return str(error)
+    except Exception as error:  # the edge of a job: this object is at fault, not the destination
+        answer = Answer(State.PARKED, f"could not be sent: {describe(error)}")
+    outbox.settle(database, delivery, answer.state, answer.detail)
+    if answer.state is State.PENDING:
+        return answer.detail
+    write = log.info if answer.state is State.DELIVERED else log.error
+    where = {"image": delivery.image_id, "destination": delivery.destination}
+    write(str(answer.state), **where, kind=delivery.outgoing.kind, detail=answer.detail)
+    return None

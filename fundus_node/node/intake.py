@@ -1,0 +1,95 @@
+"""Take in one object: answer success only once its file and its job are durable."""
+
+from pydicom import Dataset
+from pynetdicom.events import Event
+
+from fundus_node.config import Config, Content
+from fundus_node.dicom import scope
+from fundus_node.dicom.header import Header, read_header
+from fundus_node.dicom.parse import parse
+from fundus_node.dicom.write import file_meta
+from fundus_node.errors import UnreadableError
+from fundus_node.node.logs import describe, log
+from fundus_node.node.signals import Bells
+from fundus_node.store import arrivals, trail
+from fundus_node.store.database import Database
+from fundus_node.store.spool import RESERVE_BYTES, Spool, digest_of
+
+SUCCESS, OUT_OF_RESOURCES, WRONG_CLASS, NOT_UNDERSTOOD = 0x0000, 0xA700, 0xA900, 0xC000
+_LONGEST_UID = 256  # the standard says 64, which some devices overrun
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        self.status, self.reason = status, reason
+
+
+class Intake:
+    def __init__(self, config: Config, database: Database, bells: Bells) -> None:
+        self._database = database
+        self._spool = Spool(config.data_dir)
+        self._bells = bells
+        self._pass_on_to = [d.name for d in config.destinations if Content.ORIGINAL in d.send]
+
+    def store(self, event: Event, mirrored: bool) -> Dataset:
+        """The handler of a C-STORE request."""
+        peer = event.assoc.remote
+        try:
+            try:
+                self._store(event, peer["ae_title"], mirrored)
+            except _RefusedError as refusal:
+                log.warning("object refused", source=peer["ae_title"], reason=refusal.reason)
+                remedy = "the sender still holds it; export it again, or ask the device's maker"
+                trail.note_refusal(
+                    self._database, peer["ae_title"], peer["address"], refusal.reason, remedy
+                )
+                return _status(refusal.status, refusal.reason)
+        except Exception as error:  # the edge of an association: the sender keeps it and retries
+            log.error("object not stored", source=peer["ae_title"], error=describe(error))
+            return _status(OUT_OF_RESOURCES, "the node cannot store it now")
+        return _status(SUCCESS)
+
+    def _store(self, event: Event, calling_ae_title: str, mirrored: bool) -> None:
+        body, syntax = event.encoded_dataset(include_meta=False), str(event.context.transfer_syntax)
+        request = event.request
+        sop_class, instance = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
+        try:
+            dataset = parse(file_meta(sop_class, instance, syntax) + body, pixels=False)
+            header = read_header(dataset)
+        except UnreadableError as error:
+            raise _RefusedError(NOT_UNDERSTOOD, str(error)) from None
+        _check(header, sop_class)
+
+        digest = digest_of(body)
+        meta = file_meta(header.sop_class_uid, header.sop_instance_uid, syntax)
+        file = self._spool.add(digest, meta, body, reserve=RESERVE_BYTES)
+        arrival = arrivals.Arrival(header, digest, file, syntax, calling_ae_title, mirrored)
+        # Our own results, passed on, could circle between node and PACS for ever.
+        pass_on_to = [] if scope.is_own(dataset) else self._pass_on_to
+        image_id, what = arrivals.record(self._database, arrival, pass_on_to)
+        self._bells.new_job()
+        if pass_on_to:
+            self._bells.new_delivery()
+        log.info(str(what), image=image_id, source=calling_ae_title)
+
+
+def _check(header: Header, announced_class: str) -> None:
+    needed = {"SOP Class UID": header.sop_class_uid, "SOP Instance UID": header.sop_instance_uid}
+    if header.sop_class_uid in scope.ANALYSED_CLASSES:  # a report cannot be filed without these
+        needed["Study Instance UID"] = header.study_instance_uid
+        needed["Series Instance UID"] = header.series_instance_uid
+    for name, value in needed.items():
+        if not value:
+            raise _RefusedError(NOT_UNDERSTOOD, f"the {name} is missing")
+        if len(value) > _LONGEST_UID or not value.isascii() or "\\" in value:
+            raise _RefusedError(NOT_UNDERSTOOD, f"the {name} is not a UID")
+    if header.sop_class_uid != announced_class:
+        raise _RefusedError(WRONG_CLASS, "the dataset's SOP class is not the one announced")
+
+
+def _status(code: int, comment: str = "") -> Dataset:
+    status = Dataset()
+    status.Status = code
+    if comment:
+        status.ErrorComment = comment[:64]
+    return status

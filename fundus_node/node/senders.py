@@ -1,0 +1,181 @@
+"""Send one object to one destination, by C-STORE or by STOW-RS."""
+
+import io
+import json
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import urllib3
+from pydicom import Dataset, dcmread, uid
+from pynetdicom import Association
+from pynetdicom.presentation import build_context
+
+from fundus_node.config import ClientTls, Config, Content, Destination
+from fundus_node.dicom.sr import SR_CLASSES, as_class
+from fundus_node.errors import PeerError
+from fundus_node.node import network
+from fundus_node.node.tls import client_context
+from fundus_node.store.outbox import Outgoing, State
+from fundus_node.store.spool import Spool
+
+PLAIN_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+_MOST_CONTEXTS = 100
+_CLASS_UNSUPPORTED = 0x0122
+
+
+@dataclass(frozen=True)
+class Answer:
+    state: State
+    detail: str | None = None
+
+
+class Sender(Protocol):
+    def send(self, outgoing: Outgoing) -> Answer:
+        """Raises PeerError where the destination as a whole is out of reach."""
+
+    def close(self) -> None: ...
+
+
+def sender_for(config: Config, destination: Destination) -> Sender:
+    spool = Spool(config.data_dir)
+    if destination.url:
+        return StowSender(destination, spool)
+    return StoreSender(config.dicom.ae_title, destination, spool)
+
+
+def _answer(status: int) -> Answer:
+    if status == 0:
+        return Answer(State.DELIVERED)
+    if status == 1 or status >> 12 == 0xB:
+        return Answer(State.DELIVERED, f"stored with warning {status:04X}")
+    if status >> 8 == 0xA7:
+        return Answer(State.PENDING, f"out of resources ({status:04X})")
+    return Answer(State.PARKED, f"refused with status {status:04X}")
+
+
+def _classes(outgoing: Outgoing) -> tuple[str, ...]:
+    return SR_CLASSES if outgoing.kind is Content.SR else (outgoing.sop_class_uid,)
+
+
+def _not_accepted(outgoing: Outgoing) -> Answer:
+    names = ", ".join(uid.UID(sop_class).name for sop_class in _classes(outgoing))
+    syntax = uid.UID(outgoing.transfer_syntax_uid).name
+    return Answer(State.PARKED, f"the destination does not accept {names} in {syntax}")
+
+
+class StoreSender:
+    """Keeps its association open, since a new one costs more than a report."""
+
+    def __init__(self, ae_title: str, destination: Destination, spool: Spool) -> None:
+        self._ae_title = ae_title
+        self._destination = destination
+        self._spool = spool
+        self._association: Association | None = None
+        self._proposed: set[tuple[str, str]] = set()
+
+    def send(self, outgoing: Outgoing) -> Answer:
+        stored_as = outgoing.transfer_syntax_uid
+        others = PLAIN_SYNTAXES if stored_as in PLAIN_SYNTAXES else ()
+        offers = [(c, s) for c in _classes(outgoing) for s in dict.fromkeys((stored_as, *others))]
+        association = self._open(set(offers))
+        accepted = network.accepted(association)
+        for sop_class, syntax in offers:
+            if (sop_class, syntax) not in accepted:
+                continue
+            if outgoing.content:
+                status = self._store(association, as_class(outgoing.content, sop_class))
+            else:
+                path = self._spool.path(outgoing.file or "")
+                status = self._store(association, path if syntax == stored_as else dcmread(path))
+            if status != _CLASS_UNSUPPORTED:
+                return _answer(status) if status is not None else Answer(State.PENDING, "no answer")
+        return _not_accepted(outgoing)
+
+    def _store(self, association: Association, what: Dataset | Path) -> int | None:
+        try:
+            status: int | None = association.send_c_store(what).get("Status")
+        except RuntimeError:  # the peer closed the association just now
+            status = None
+        if status is None:
+            self.close()
+        return status
+
+    def _open(self, needed: set[tuple[str, str]]) -> Association:
+        if self._association and self._association.is_established and needed <= self._proposed:
+            return self._association
+        self.close()
+        self._proposed = needed | (
+            self._proposed if len(self._proposed) < _MOST_CONTEXTS else set()
+        )
+        contexts = [build_context(*offer) for offer in sorted(self._proposed)]
+        self._association = network.associate(self._ae_title, self._destination, contexts)
+        return self._association
+
+    def close(self) -> None:
+        if self._association:
+            self._association.release()
+            self._association = None
+
+
+class StowSender:
+    def __init__(self, destination: Destination, spool: Spool) -> None:
+        self._url = f"{(destination.url or '').rstrip('/')}/studies"
+        self._spool = spool
+        self._headers = {"Accept": "application/dicom+json"}
+        if destination.token:
+            self._headers["Authorization"] = f"Bearer {destination.token.get_secret_value()}"
+        elif destination.username:
+            password = destination.password.get_secret_value() if destination.password else ""
+            self._headers |= urllib3.make_headers(basic_auth=f"{destination.username}:{password}")
+        self._pool = urllib3.PoolManager(
+            ssl_context=client_context(destination.tls or ClientTls()),
+            timeout=urllib3.Timeout(connect=network.CONNECT_SECONDS, read=network.IDLE_SECONDS),
+            retries=False,  # nor redirects: patient data goes only where the configuration says
+        )
+
+    def send(self, outgoing: Outgoing) -> Answer:
+        for sop_class in _classes(outgoing):
+            content = outgoing.content or self._spool.path(outgoing.file or "").read_bytes()
+            if sop_class != outgoing.sop_class_uid:
+                as_class(content, sop_class).save_as(stream := io.BytesIO())
+                content = stream.getvalue()
+            response = self.post(content)
+            if response.status not in (200, 202, 409):
+                state = State.PENDING if response.status >= 500 else State.PARKED
+                return Answer(state, f"HTTP status {response.status}")
+            if (status := _stow_status(response)) != _CLASS_UNSUPPORTED:
+                return _answer(status)
+        return _not_accepted(outgoing)
+
+    def post(self, *files: bytes) -> urllib3.BaseHTTPResponse:
+        boundary = uuid.uuid4().hex
+        opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
+        body = b"".join(opening + file + b"\r\n" for file in files) + f"--{boundary}--\r\n".encode()
+        kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
+        try:
+            response = self._pool.request(
+                "POST", self._url, body, headers=self._headers | {"Content-Type": kind}
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise PeerError(f"cannot reach {self._url}: {error}") from None
+        if 300 <= response.status < 400 or response.status in (401, 403, 404, 405, 408, 429):
+            raise PeerError(f"{self._url} answered HTTP status {response.status}")
+        return response
+
+    def close(self) -> None:
+        self._pool.clear()
+
+
+def _stow_status(response: urllib3.BaseHTTPResponse) -> int:
+    """The DIMSE status that a STOW-RS response amounts to. 202 can mean stored, or not."""
+    try:
+        body = Dataset.from_json(json.loads(response.data))
+    except (ValueError, TypeError, AttributeError, KeyError):
+        body = Dataset()
+    for failed in body.get("FailedSOPSequence", ()):
+        return int(failed.get("FailureReason") or 0x0110)
+    if response.status == 200 and "html" not in response.headers.get("Content-Type", ""):
+        return 0
+    return 0xB000 if response.status == 202 and body.get("ReferencedSOPSequence") else 0x0110

@@ -1,0 +1,68 @@
+"""How the node's processes wake and stop each other."""
+
+import contextlib
+import os
+import select
+import signal
+from dataclasses import dataclass
+
+
+class Bell:
+    """Wakes one waiter. A pipe, because unlike a lock it survives a holder that is killed."""
+
+    def __init__(self) -> None:
+        self._out, self._in = os.pipe()
+        for end in (self._out, self._in):
+            os.set_blocking(end, False)
+
+    def ring(self) -> None:
+        with contextlib.suppress(BlockingIOError):  # full, so it is ringing already
+            os.write(self._in, b".")
+
+    def fileno(self) -> int:
+        return self._out
+
+    def wait(self, seconds: float, stop: "Stop") -> None:
+        if self in select.select([self, stop], [], [], seconds)[0]:
+            os.read(self._out, 1 << 16)
+
+
+@dataclass(frozen=True)
+class Bells:
+    """Only a shortcut: everyone also looks at the database once a second."""
+
+    workers: tuple[Bell, ...] = ()
+    destinations: tuple[Bell, ...] = ()
+
+    def new_job(self) -> None:
+        for bell in self.workers:
+            bell.ring()
+
+    def new_delivery(self) -> None:
+        for bell in self.destinations:
+            bell.ring()
+
+
+class Stop:
+    """True after SIGTERM or SIGINT, or once `parent` has died."""
+
+    def __init__(self, parent: int | None = None) -> None:
+        self._parent = parent
+        self._signalled = False
+        self._bell = Bell()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._on_signal)
+
+    def _on_signal(self, *_: object) -> None:
+        self._signalled = True
+        self._bell.ring()
+
+    def __bool__(self) -> bool:
+        return self._signalled or self._parent not in (None, os.getppid())
+
+    def fileno(self) -> int:
+        """Readable from the signal on."""
+        return self._bell.fileno()
+
+    def sleep(self, seconds: float) -> None:
+        select.select([self], [], [], seconds)

@@ -1,0 +1,75 @@
+"""Record a received object with its job, in one commit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from fundus_node.config import Content
+from fundus_node.dicom.header import Header
+from fundus_node.store import outbox
+from fundus_node.store.database import Database, inserted_id, lock
+from fundus_node.store.jobs import Priority
+from fundus_node.store.schema import HEADER_COLUMNS, backfill_wanted, images, jobs, now
+from fundus_node.store.trail import Event, note
+
+_UID = sa.bindparam("uid", type_=sa.Text)
+_KNOWN = sa.select(images.c.id, images.c.sha256).where(images.c.sop_instance_uid == _UID)
+_WANTED = (
+    backfill_wanted.delete()
+    .where(backfill_wanted.c.sop_instance_uid == _UID)
+    .returning(backfill_wanted.c.send_results)
+)
+_ADD_IMAGE, _ADD_JOB = images.insert(), jobs.insert()
+_LONGEST_VALUE = 1024  # the file keeps the rest
+
+
+@dataclass(frozen=True)
+class Arrival:
+    header: Header
+    sha256: str
+    file: str
+    transfer_syntax_uid: str
+    calling_ae_title: str
+    mirrored: bool
+
+
+def record(database: Database, arrival: Arrival, pass_on_to: Sequence[str]) -> tuple[int, Event]:
+    """Return the image's id, and whether it is new, a revision or a duplicate."""
+    header = arrival.header
+    uid = {"uid": header.sop_instance_uid}
+    with database.write() as connection:
+        lock(connection, header.sop_instance_uid)
+        known = {row.sha256: row.id for row in connection.execute(_KNOWN, uid)}
+        backfill_sends = connection.scalar(_WANTED, uid)
+        if image_id := known.get(arrival.sha256):
+            note(connection, Event.DUPLICATE, image_id, calling_ae_title=arrival.calling_ae_title)
+            return image_id, Event.DUPLICATE
+
+        live = backfill_sends is None
+        image = {name: getattr(header, name)[:_LONGEST_VALUE] for name in HEADER_COLUMNS} | {
+            "received_at": now(),
+            "revision": len(known) + 1,
+            "sha256": arrival.sha256,
+            "file": arrival.file,
+            "transfer_syntax_uid": arrival.transfer_syntax_uid,
+            "calling_ae_title": arrival.calling_ae_title,
+            "origin": "live" if live else "backfill",
+            "mirrored": arrival.mirrored,
+        }
+        image_id = inserted_id(connection, _ADD_IMAGE, image)
+        priority = Priority.LIVE if live else Priority.BACKFILL
+        job = {"image_id": image_id, "priority": priority, "attempts": 0}
+        connection.execute(_ADD_JOB, job | {"send_results": live or backfill_sends})
+        if live and pass_on_to:
+            original = outbox.Outgoing(
+                Content.ORIGINAL,
+                header.sop_class_uid,
+                header.sop_instance_uid,
+                arrival.transfer_syntax_uid,
+                file=arrival.file,
+            )
+            outbox.add(connection, original, pass_on_to, image_id, None, priority)
+        event = Event.REVISED if known else Event.RECEIVED
+        note(connection, event, image_id, revision=len(known) + 1, sha256=arrival.sha256)
+    return image_id, event

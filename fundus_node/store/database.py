@@ -1,0 +1,143 @@
+"""Connect to SQLite or PostgreSQL, bring the schema up to date, and hand out transactions."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import Connection, exc
+
+from fundus_node.config import Config
+from fundus_node.errors import ConfigError, StoreError
+from fundus_node.store import schema
+
+_MIGRATIONS = Path(__file__).parent / "migrations"
+
+
+class Database:
+    """Belongs to one process: open another after a fork."""
+
+    def __init__(self, config: Config) -> None:
+        url = _url(config)
+        self._sqlite = url.get_backend_name() == "sqlite"
+        self.file = Path(url.database or "") if self._sqlite else None
+        arguments = {"timeout": 20} if self._sqlite else {"connect_timeout": 5}
+        try:
+            self._engine = sa.create_engine(
+                url, hide_parameters=True, pool_pre_ping=not self._sqlite, connect_args=arguments
+            )
+        except ImportError:
+            raise ConfigError(
+                "PostgreSQL needs fundus-node installed with its postgres extra"
+            ) from None
+        if self._sqlite:
+            sa.event.listen(self._engine, "connect", _set_up_sqlite)
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A transaction, durable once the block ends."""
+        with self.read() as connection, connection.begin():
+            if self._sqlite:  # a reader that turned writer later would fail, not wait
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except (exc.OperationalError, exc.InterfaceError) as error:
+            cause = str(error.orig).strip().partition("\n")[0]  # later lines can quote a row
+            raise StoreError(f"the audit store is not available: {cause}") from None
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            kind = type(getattr(error, "orig", error)).__name__
+            raise StoreError(f"the audit store failed with {kind}") from None
+
+    def is_new(self) -> bool:
+        if self.file and not self.file.exists():
+            return True
+        with self.read() as connection:
+            return _revision(connection) is None
+
+    def migrate(self) -> None:
+        with self.read() as connection:
+            if _revision(connection) == schema.REVISION:
+                return
+        from alembic import command
+        from alembic.config import Config as AlembicConfig
+
+        with self.write() as connection:
+            lock(connection, "migration")
+            if (_revision(connection) or "") > schema.REVISION:
+                raise StoreError(
+                    "the audit store was written by a newer fundus-node; upgrade this one"
+                )
+            settings = AlembicConfig(attributes={"connection": connection})
+            settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+            command.upgrade(settings, "head")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+@contextmanager
+def open_store(config: Config, *, create: bool) -> Iterator[Database]:
+    database = Database(config)
+    try:
+        if create:
+            config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if database.file and not database.file.exists():
+            if not create:
+                raise StoreError(
+                    f"there is no audit store at {database.file}; has the node run yet?"
+                )
+            database.file.touch(mode=0o600)
+    except OSError as error:
+        raise StoreError(f"cannot use {error.filename}: {error.strerror}") from None
+    try:
+        database.migrate()
+        yield database
+    finally:
+        database.close()
+
+
+def inserted_id(connection: Connection, insert: sa.Insert, row: Mapping[str, Any]) -> int:
+    key = connection.execute(insert, row).inserted_primary_key
+    assert key
+    return int(key[0])
+
+
+def lock(connection: Connection, key: str) -> None:
+    """Until the transaction ends. SQLite has only one writer anyway."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(
+            sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(key, 0)))
+        )
+
+
+def _url(config: Config) -> sa.URL:
+    if config.database_url is None:
+        return sa.URL.create("sqlite", database=str(config.data_dir / "audit.sqlite3"))
+    try:
+        url = sa.make_url(config.database_url.get_secret_value())
+    except (exc.ArgumentError, ValueError):
+        raise ConfigError("database_url is not a URL like postgresql://user@host/name") from None
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and Path(url.database or "").is_absolute():
+        return url
+    raise ConfigError("database_url must be postgresql://..., or sqlite:/// and an absolute path")
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, _: Any) -> None:
+    connection.isolation_level = None
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _revision(connection: Connection) -> str | None:
+    if not sa.inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.scalar(sa.text("SELECT version_num FROM alembic_version"))  # type: ignore[no-any-return]

@@ -1,0 +1,175 @@
+"""The tables. Images, analyses, documents and events are only ever added to."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+REVISION = "0001"  # the migration that produces these tables
+
+
+class Moment(TypeDecorator[datetime]):
+    """Always UTC, which SQLite would forget."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+_Id = BigInteger().with_variant(Integer, "sqlite")
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+HEADER_COLUMNS = (
+    "sop_class_uid",
+    "sop_instance_uid",
+    "study_instance_uid",
+    "series_instance_uid",
+    "patient_id",
+    "issuer_of_patient_id",
+    "patient_name",
+    "accession_number",
+    "study_date",
+    "manufacturer",
+    "model",
+    "serial_number",
+    "software",
+    "station",
+    "operator",
+)
+
+images = Table(
+    "images",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("received_at", Moment, nullable=False, index=True),
+    Column("revision", Integer, nullable=False),  # a known UID with other content counts up
+    Column("sha256", Text, nullable=False),  # of the dataset, without the file meta group
+    Column("file", Text, nullable=False),
+    Column("transfer_syntax_uid", Text, nullable=False),
+    Column("calling_ae_title", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("mirrored", Boolean, nullable=False),
+    *(Column(name, Text, nullable=False) for name in HEADER_COLUMNS),
+    UniqueConstraint("sop_instance_uid", "revision"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("image_id", _Id, ForeignKey("images.id"), nullable=False),
+    Column("priority", Integer, nullable=False),  # lowest first
+    Column("send_results", Boolean, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("owner", Text, index=True),
+    Column("lease_until", Moment),
+    Index(None, "priority", "id"),
+    sqlite_autoincrement=True,  # a reused id would let a late worker finish another's job
+)
+
+analyses = Table(
+    "analyses",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("image_id", _Id, ForeignKey("images.id"), nullable=False, index=True),
+    Column("analysed_at", Moment, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("reason", Text),
+    Column("flagged", Boolean, nullable=False),
+    Column("tagged_side", Text),
+    Column("detected_side", Text),
+    Column("p_left", Double),
+    Column("glaucoma_score", Double),
+    Column("refer", Boolean),
+    Column("refer_threshold", Double),
+    Column("vcdr", Double),
+    Column("model_version", Text, nullable=False),
+    Column("frames", JSON(none_as_null=True)),  # each frame's verdict, for multi-frame objects
+    Index(None, "flagged", "image_id"),
+)
+
+documents = Table(
+    "documents",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("image_id", _Id, ForeignKey("images.id"), nullable=False),
+    Column("analysis_id", _Id, ForeignKey("analyses.id"), index=True),  # none for an original
+    Column("kind", Text, nullable=False),
+    Column("sop_class_uid", Text, nullable=False),
+    Column("sop_instance_uid", Text, nullable=False),
+    Column("transfer_syntax_uid", Text, nullable=False),
+    Column("content", LargeBinary),  # a report, compressed with zlib
+    Column("file", Text),  # anything larger lies in the spool
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("document_id", _Id, ForeignKey("documents.id"), nullable=False),
+    Column("destination", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("changed_at", Moment, nullable=False),
+    Column("detail", Text),
+    UniqueConstraint("document_id", "destination"),
+    Index(None, "state", "destination", "priority", "id"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("at", Moment, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("image_id", _Id, ForeignKey("images.id"), index=True),
+    Column("detail", JSON, nullable=False),
+    Index(None, "kind", "id"),
+)
+
+backfill_wanted = Table(  # asked of an archive, so not live when they arrive
+    "backfill_wanted",
+    metadata,
+    Column("sop_instance_uid", Text, primary_key=True),
+    Column("send_results", Boolean, nullable=False),
+)
+
+backfill_days = Table(  # past days that are held in full
+    "backfill_days",
+    metadata,
+    Column("archive", Text, primary_key=True),
+    Column("day", Date, primary_key=True),
+    Column("images", Integer, nullable=False),
+)

@@ -1,0 +1,73 @@
+"""Fit a bundle's probabilities and its referral threshold to validation rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize, special
+
+from fundus_node.training.cases import Case
+from fundus_node.training.stress import FRAMINGS
+from fundus_node.vision.bundle import Bundle
+from fundus_node.vision.preprocess import Floats
+
+SPECIFICITY = 0.9
+VCDR_WEIGHT = 8.0  # how many units of the network's logit a whole cup ratio is worth
+_WRONG_SIDE_LABELS = 0.003
+
+
+def calibrate_side(cases: Sequence[Case], bundle: Bundle) -> Bundle:
+    """Harder framings are among the evidence, since that is where the two networks differ."""
+    evidence = [
+        (reading.field_side, reading.usable_disc_side, case.row.side == "L")
+        for case in cases
+        if case.row.side and case.row.view == "whole" and case.reading
+        for condition in (None, *FRAMINGS)
+        if case.verdict(bundle, condition).p_left is not None
+        for reading in [case.stressed[condition] if condition else case.reading]
+    ]
+    if not evidence:
+        return bundle
+    table = np.array(evidence)
+    field, disc = _logistic(table[:, :2], table[:, 2], (0.5, 0.5), _WRONG_SIDE_LABELS)
+    return replace(
+        bundle, calibration=replace(bundle.calibration, side_from_field=field, side_from_disc=disc)
+    )
+
+
+def calibrate_glaucoma(cases: Sequence[Case], bundle: Bundle) -> Bundle:
+    evidence = [
+        (case.reading.glaucoma + VCDR_WEIGHT * (case.reading.vcdr - 0.5), 1, case.row.glaucoma)
+        for case in cases
+        if case.reading and case.reading.vcdr is not None and case.row.glaucoma is not None
+        if case.verdict(bundle).glaucoma_score is not None
+    ]
+    if len({label for *_, label in evidence}) < 2:
+        return bundle
+    table = np.array(evidence, float)
+    slope, offset = _logistic(table[:, :2], table[:, 2], (0.7, 0), 0)
+    healthy = special.expit(table[table[:, 2] == 0, :2] @ (slope, offset))
+    calibration = replace(
+        bundle.calibration,
+        glaucoma_from_logit=slope,
+        glaucoma_from_vcdr=round(slope * VCDR_WEIGHT, 4),
+        glaucoma_offset=round(offset - slope * VCDR_WEIGHT / 2, 4),
+    )
+    refer = round(float(np.quantile(healthy, SPECIFICITY)), 3)
+    return replace(
+        bundle, calibration=calibration, thresholds=replace(bundle.thresholds, refer=refer)
+    )
+
+
+def _logistic(inputs: Floats, truth: Floats, prior: Sequence[float], noise: float) -> list[float]:
+    """Weights of a logistic model, where a share `noise` of the labels is simply wrong."""
+
+    def cost(weights: Floats) -> float:
+        right = special.expit((inputs @ weights) * (2 * truth - 1))
+        # The prior decides where the labels are too few or too easy to.
+        return float(
+            2 * np.sum((weights - prior) ** 2)
+            - np.log(noise + (1 - 2 * noise) * right + 1e-12).sum()
+        )
+
+    return [round(float(weight), 4) for weight in optimize.minimize(cost, prior).x]

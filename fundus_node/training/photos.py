@@ -1,0 +1,74 @@
+"""Load labelled photographs once, into a form that is quick to sample from."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from fundus_node.analysis import read_photograph
+from fundus_node.errors import DataError
+from fundus_node.training.labels import DISC_VIEWS, Ellipse, Row
+from fundus_node.vision.preprocess import Field, Image, Square, find_field, whole_frame
+
+_USUAL_DISC_WIDTH = {"whole": 0.15, "disc": 0.5, "tight_disc": 0.7}  # as shares of the field
+
+
+@dataclass(frozen=True)
+class Photo:
+    row: Row
+    image: Image
+    field: Field
+    outlines: Image | None  # disc and cup as two planes of 0 or 255
+    disc: Square | None
+    disc_measured: bool  # false where the disc's width is only the usual one
+
+
+def load(row: Row) -> Photo:
+    image = read_photograph(row.path)
+    field = whole_frame(image) if row.view in DISC_VIEWS else find_field(image)
+    outlines = _outlines(row, image)
+    h, w = image.shape[:2]
+    usual = _USUAL_DISC_WIDTH.get(row.view, 0) * field.square.side
+    if outlines is not None and outlines[..., 0].any():
+        x, y, width, height = cv2.boundingRect(outlines[..., 0].copy())
+        disc = Square(x + width / 2, y + height / 2, (width * height) ** 0.5)
+        return Photo(row, image, field, outlines, disc, disc_measured=True)
+    centre = (0.5, 0.5) if row.view in DISC_VIEWS else row.disc
+    guess = Square(centre[0] * w, centre[1] * h, usual) if centre else None
+    return Photo(row, image, field, None, guess, disc_measured=False)
+
+
+def _outlines(row: Row, image: Image) -> Image | None:
+    h, w = image.shape[:2]
+    if row.mask:
+        mask = cv2.imread(str(row.mask), cv2.IMREAD_GRAYSCALE)
+        if mask is None:
+            raise DataError(f"cannot read the mask {row.mask}")
+        mask = cv2.resize(mask, (w, h), interpolation=cv2.INTER_LINEAR)
+        return np.dstack([mask > 64, mask > 192]).astype(np.uint8) * 255
+    if row.teaching and row.teaching.disc and (row.disc or row.view in DISC_VIEWS):
+        # The teacher draws a disc even where there is none, so the table has to place one too.
+        return np.dstack([_draw(part, w, h) for part in (row.teaching.disc, row.teaching.cup)])
+    return None
+
+
+def _draw(ellipse: Ellipse | None, w: int, h: int) -> Image:
+    plane = np.zeros((h, w), np.uint8)
+    if ellipse:
+        centre = (ellipse.x * w - 0.5, ellipse.y * h - 0.5)
+        # OpenCV fills the boundary pixels too, which would add one to each axis.
+        axes = (max(ellipse.width * w - 1, 1), max(ellipse.height * h - 1, 1))
+        cv2.ellipse(plane, (centre, axes, 0), 255, -1)
+    return plane
+
+
+def disk_array(folder: Path, shape: Sequence[int]) -> Image:
+    """An array in a nameless file, so that a training set may be larger than memory."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.asarray(np.memmap(file, np.uint8, "w+", shape=tuple(shape)))
+
+
+Progress = Callable[[str, int, int], None]  # what is being done, how much is done, out of how much

@@ -1,0 +1,42 @@
+"""Starting weights from huggingface.co."""
+
+import keras
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file
+
+from fundus_node.errors import ConfigError
+from fundus_node.vision.preprocess import Floats
+
+MOBILENET = "timm/mobilenetv3_large_100.ra_in1k"
+_TORCH_NAMES = {
+    "kernel": "weight",
+    "gamma": "weight",
+    "bias": "bias",
+    "beta": "bias",
+    "moving_mean": "running_mean",
+    "moving_variance": "running_var",
+}
+
+
+def download(repository: str) -> dict[str, Floats]:
+    try:
+        return load_file(hf_hub_download(repository, "model.safetensors"))
+    except OSError as error:
+        raise ConfigError(
+            f"cannot download {repository} ({error}); --start base needs no download"
+        ) from None
+
+
+def load_imagenet(model: keras.Model) -> None:
+    """Fill the backbone's layers, and leave the heads as they are."""
+    stored = download(MOBILENET)
+    tensors = {name.replace(".", "_"): tensor for name, tensor in stored.items()}
+    for layer in model.layers:
+        if not layer.name.startswith(("conv_stem", "bn1", "blocks_")):
+            continue
+        depthwise = isinstance(layer, keras.layers.DepthwiseConv2D)
+        for weight in layer.weights:
+            tensor = tensors[f"{layer.name}_{_TORCH_NAMES[weight.name]}"]
+            if tensor.ndim == 4:
+                tensor = tensor.transpose((2, 3, 0, 1) if depthwise else (2, 3, 1, 0))
+            weight.assign(tensor)

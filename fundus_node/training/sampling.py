@@ -1,0 +1,41 @@
+"""Weighted, seeded drawing of training samples."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from fundus_node.vision.preprocess import Floats
+
+T = TypeVar("T")
+Sample = tuple[Floats, dict[str, Floats]]  # an input, and a target for each output
+
+
+class Samples(Protocol):
+    def draw(self, rng: Generator) -> Sample: ...
+
+
+class Pool(Generic[T]):
+    def __init__(self, items: Sequence[T], weights: Sequence[float]) -> None:
+        self.items = items
+        self._ends = np.cumsum(weights)
+
+    @staticmethod
+    def evened(items: Sequence[T], group: Callable[[T], Hashable], power: float) -> "Pool[T]":
+        """Favour small groups: at power 1 all groups are drawn equally often, at 0 all items."""
+        sizes = Counter(map(group, items))
+        return Pool(items, [sizes[group(item)] ** -power for item in items])
+
+    def draw(self, rng: Generator) -> T:
+        return self.items[int(np.searchsorted(self._ends, rng.random() * self._ends[-1], "right"))]
+
+
+def batches(samples: Samples, size: int, seed: int, start: int, stop: int) -> Iterator[Sample]:
+    """Each step has its own generator, so a resumed run sees the batches that it would have."""
+    for step in range(start, stop):
+        rng = np.random.default_rng([seed, step])
+        inputs, targets = zip(*(samples.draw(rng) for _ in range(size)), strict=True)
+        stacked = {k: np.stack([t[k] for t in targets], dtype=np.float32) for k in targets[0]}
+        yield np.stack(inputs), stacked

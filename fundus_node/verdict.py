@@ -1,0 +1,172 @@
+"""The rule that turns what a header says and what the pixels show into an outcome."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+NOTICE = "Screening aid only: not a diagnosis, and not a certified medical device."
+
+
+class Side(StrEnum):
+    LEFT = "L"
+    RIGHT = "R"
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
+
+class Outcome(StrEnum):
+    """In order of precedence."""
+
+    FAILED = "failed"
+    OUT_OF_SCOPE = "out_of_scope"
+    CONFLICTING_TAGS = "conflicting_tags"
+    MISMATCH = "mismatch"
+    MATCH = "match"
+    UNTAGGED = "untagged"
+    UNGRADABLE = "ungradable"
+    UNCERTAIN = "uncertain"
+
+    @property
+    def flagged(self) -> bool:
+        return self in (Outcome.CONFLICTING_TAGS, Outcome.MISMATCH)
+
+    @property
+    def reported(self) -> bool:
+        return self not in (Outcome.FAILED, Outcome.OUT_OF_SCOPE)
+
+
+class Fault(StrEnum):
+    """What is wrong with a photograph, in a photographer's terms."""
+
+    DARK = "too dark"
+    BLURRED = "blurred or hazy"
+    GLARE = "overexposed"
+    NO_DISC = "optic disc not visible"
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    side: float = 0.99  # least probability at which a side is stated
+    refer: float = 0.5  # least glaucoma score that refers
+    not_fundus: float = 0.5  # the gate refuses at or above these three
+    featureless: float = 0.5
+    poor: float = 0.5
+
+
+@dataclass(frozen=True)
+class SideTag:
+    """One place in a header that names a side."""
+
+    place: str
+    side: Side
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What the networks made of one photograph, before any threshold."""
+
+    p_not_fundus: float
+    p_featureless: float
+    p_poor: float
+    fault: Fault  # the likeliest, should there be one
+    p_left: float
+    glaucoma_score: float
+    vcdr: float | None  # None where no disc could be outlined
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The answer for one photograph. A missing score never means "no glaucoma"."""
+
+    outcome: Outcome
+    reason: str | None = None
+    tagged_side: Side | None = None
+    detected_side: Side | None = None
+    p_left: float | None = None
+    glaucoma_score: float | None = None
+    refer: bool | None = None
+    refer_threshold: float | None = None
+    vcdr: float | None = None
+
+    @property
+    def flagged(self) -> bool:
+        return self.outcome.flagged
+
+    @property
+    def filed_side(self) -> Side | None:
+        """The side that results are filed under: what the pixels show, else an undisputed tag."""
+        disputed = self.outcome is Outcome.CONFLICTING_TAGS
+        return self.detected_side or (None if disputed else self.tagged_side)
+
+
+@dataclass(frozen=True)
+class Frame:
+    number: int  # from 1
+    tags: tuple[SideTag, ...]
+    verdict: Verdict
+
+
+def frame_records(frames: Sequence[Frame]) -> list[dict[str, object]] | None:
+    """Each frame's own verdict, where there is more than one."""
+    return [vars(frame.verdict) for frame in frames] if len(frames) > 1 else None
+
+
+def tagged_side(tags: Sequence[SideTag]) -> Side | None:
+    """`tags` are in order of authority."""
+    return tags[0].side if tags else None
+
+
+def judge(tags: Sequence[SideTag], findings: Findings, thresholds: Thresholds) -> Verdict:
+    tagged = tagged_side(tags)
+    if findings.p_not_fundus >= thresholds.not_fundus:
+        reason = "the pixels are not an ordinary colour fundus photograph"
+        return Verdict(Outcome.OUT_OF_SCOPE, reason, tagged)
+
+    featureless = findings.p_featureless >= thresholds.featureless
+    poor = featureless or findings.p_poor >= thresholds.poor
+    detected = None if featureless else confident_side(findings.p_left, thresholds.side)
+    outcome, reason = _outcome(tags, detected, poor)
+    p_left = None if featureless else findings.p_left
+    if poor or findings.vcdr is None:
+        withheld = f"no glaucoma score: {findings.fault if poor else Fault.NO_DISC}"
+        reason = f"{reason}; {withheld}" if reason else withheld
+        return Verdict(outcome, reason, tagged, detected, p_left)
+    score = findings.glaucoma_score
+    refer = score >= thresholds.refer
+    return Verdict(
+        outcome, reason, tagged, detected, p_left, score, refer, thresholds.refer, findings.vcdr
+    )
+
+
+def confident_side(p_left: float, threshold: float) -> Side | None:
+    if p_left >= threshold:
+        return Side.LEFT
+    return Side.RIGHT if 1 - p_left >= threshold else None
+
+
+def _outcome(
+    tags: Sequence[SideTag], detected: Side | None, poor: bool
+) -> tuple[Outcome, str | None]:
+    if len({tag.side for tag in tags}) > 1:
+        stated = ", ".join(f"{tag.place} says {tag.side.word}" for tag in tags)
+        return Outcome.CONFLICTING_TAGS, f"the header contradicts itself: {stated}"
+    if detected is None and poor:
+        return Outcome.UNGRADABLE, "too poor to tell the side"
+    if detected is None:
+        return Outcome.UNCERTAIN, "the side is not certain enough"
+    if not tags:
+        return Outcome.UNTAGGED, None
+    if tags[0].side != detected:
+        return Outcome.MISMATCH, f"tagged {tags[0].side.word}, but shows a {detected.word} eye"
+    return Outcome.MATCH, None
+
+
+def overall(frames: Sequence[Verdict]) -> Verdict:
+    """The fundus frame with the earliest outcome; of equals, the one with the highest score."""
+    order = list(Outcome)
+    return min(
+        [frame for frame in frames if frame.outcome.reported] or frames,
+        key=lambda v: (order.index(v.outcome), v.glaucoma_score is None, -(v.glaucoma_score or 0)),
+    )

@@ -1,0 +1,113 @@
+"""Run a bundle's networks: LiteRT on a CPU, Keras on a GPU."""
+
+import importlib.util
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+
+from fundus_node.errors import ConfigError
+from fundus_node.vision.bundle import Bundle
+from fundus_node.vision.preprocess import Floats
+
+Network = Literal["field", "disc"]
+Outputs = dict[str, Floats]
+NETWORK_NAMES: tuple[Network, ...] = ("field", "disc")
+
+_NVIDIA_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
+_GPU_PROBE = """
+import sys, keras
+if keras.backend.backend() == "jax":
+    import jax
+    sys.exit(jax.default_backend() != "gpu")
+import tensorflow
+sys.exit(not tensorflow.config.list_physical_devices("GPU"))
+"""
+
+
+class Engine(Protocol):
+    def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]: ...
+
+
+class LiteRtEngine:
+    """One thread and one image at a time: more cores are better spent on more processes."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
+        self._runners = {
+            name: Interpreter(
+                model_content=bundle.read(f"{name}.tflite"), num_threads=1
+            ).get_signature_runner()
+            for name in NETWORK_NAMES
+        }
+
+    def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]:
+        answers = (self._runners[network](image=one[None]) for one in inputs)
+        return [{name: output[0] for name, output in answer.items()} for answer in answers]
+
+
+class KerasEngine:
+    """Pads to a few batch sizes, since each new shape is compiled anew."""
+
+    BATCHES = (1, 8, 32)
+
+    def __init__(self, bundle: Bundle) -> None:
+        from fundus_node.vision.networks import NETWORKS, load_weights
+
+        size = bundle.preprocessing.size
+        self._models = {name: NETWORKS[name](size) for name in NETWORK_NAMES}
+        for model in self._models.values():
+            load_weights(model, bundle)
+            for batch in self.BATCHES:  # compile now, while no image waits
+                model.predict_on_batch(np.zeros((batch, size, size, 3), np.float32))
+
+    def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]:
+        results: list[Outputs] = []
+        for start in range(0, len(inputs), self.BATCHES[-1]):
+            part = inputs[start : start + self.BATCHES[-1]]
+            size = next(size for size in self.BATCHES if size >= len(part))
+            batch = np.stack(part + part[:1] * (size - len(part)))
+            answer = self._models[network].predict_on_batch(batch)
+            results += [{name: answer[name][n] for name in answer} for n in range(len(part))]
+        return results
+
+
+@dataclass(frozen=True)
+class Device:
+    gpu: bool
+    why: str
+
+    def __str__(self) -> str:
+        return f"{'Keras on the GPU' if self.gpu else 'LiteRT on the CPU'} ({self.why})"
+
+    @property
+    def batch(self) -> int:
+        return KerasEngine.BATCHES[-1] if self.gpu else 1
+
+    def engine(self, bundle: Bundle) -> Engine:
+        return KerasEngine(bundle) if self.gpu else LiteRtEngine(bundle)
+
+
+def choose_device(wanted: str) -> Device:
+    if wanted not in ("auto", "cpu", "gpu"):
+        raise ConfigError(f"device is {wanted!r}; expected auto, cpu or gpu")
+    if wanted == "cpu":
+        return Device(False, 'device = "cpu"')
+    obstacle = _gpu_obstacle()
+    if obstacle and wanted == "gpu":
+        raise ConfigError(f'device = "gpu", but {obstacle}')
+    return Device(obstacle is None, obstacle or "Keras sees one")
+
+
+def _gpu_obstacle() -> str | None:
+    if not any(path.exists() for path in _NVIDIA_DEVICES):
+        return "this machine has no NVIDIA GPU"
+    if importlib.util.find_spec("keras") is None:
+        return "Keras is missing; install fundus-node with its gpu extra"
+    # In a process of its own, so that this one stays free of TensorFlow and safe to fork.
+    probe = subprocess.run([sys.executable, "-c", _GPU_PROBE], capture_output=True, check=False)
+    return "Keras sees no GPU; check the driver and the gpu extra" if probe.returncode else None

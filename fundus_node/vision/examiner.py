@@ -1,0 +1,188 @@
+"""From photographs to findings: both networks, and how their answers combine."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from fundus_node.verdict import Fault, Findings
+from fundus_node.vision import preprocess
+from fundus_node.vision.bundle import Bundle, Calibration
+from fundus_node.vision.engines import Engine, Network, Outputs
+from fundus_node.vision.outputs import FAULTS, USUAL_WIDTH, Gate
+from fundus_node.vision.preprocess import Field, Floats, Image, Square
+
+_FAULTS = (Fault.DARK, Fault.BLURRED, Fault.GLARE, Fault.NO_DISC)  # in the gate's order
+_SURE_LOGIT = 4.0
+_CLEAR_LEAN = 0.002
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The networks' uncalibrated answers. Maps lie as the photograph does."""
+
+    field: Square
+    crop: Square
+    gate: Floats
+    side_map: Floats  # over `field`; positive means left
+    disc_side: float
+    glaucoma_map: Floats  # over `crop`
+    outlines: Floats  # over `crop`
+    vcdr: float | None
+
+    @property
+    def field_side(self) -> float:
+        return float(self.side_map.mean())
+
+    @property
+    def glaucoma(self) -> float:
+        return float(self.glaucoma_map.mean())
+
+    @property
+    def usable_disc_side(self) -> float:
+        """The disc's opinion counts only as far as there is a disc to see."""
+        return self.disc_side * (1 - sigmoid(self.gate[Gate.POOR]))
+
+    def findings(self, by: Calibration) -> Findings:
+        side = by.side_from_field * self.field_side + by.side_from_disc * self.usable_disc_side
+        glaucoma = by.glaucoma_from_logit * self.glaucoma + by.glaucoma_offset
+        return Findings(
+            p_not_fundus=sigmoid(self.gate[Gate.NOT_FUNDUS]),
+            p_featureless=sigmoid(self.gate[Gate.FEATURELESS]),
+            p_poor=sigmoid(self.gate[Gate.POOR]),
+            fault=_FAULTS[int(self.gate[FAULTS].argmax())],
+            p_left=round(sigmoid(side), 6),
+            glaucoma_score=round(sigmoid(glaucoma + by.glaucoma_from_vcdr * (self.vcdr or 0)), 4),
+            vcdr=None if self.vcdr is None else round(self.vcdr, 3),
+        )
+
+
+@dataclass(frozen=True)
+class _Subject:
+    image: Image
+    field: Field
+    picture: Image
+    lean: float  # of the light, towards the right; a mirror negates it
+
+
+class Examiner:
+    def __init__(self, bundle: Bundle, engine: Engine) -> None:
+        self._settings = bundle.preprocessing
+        self._engine = engine
+
+    def read(self, images: Sequence[Image]) -> list[Reading]:
+        """An image and its mirror get opposite sides and equal scores.
+
+        Each image is first turned so that its light leans right. Both of a mirrored pair are then
+        the same input, for the cost of one pass. Doubtful images are looked at the other way too.
+        """
+        subjects = [self._subject(image) for image in images]
+        readings = self._look(subjects, [subject.lean < 0 for subject in subjects])
+        doubtful = [n for n, reading in enumerate(readings) if _in_doubt(subjects[n], reading)]
+        again = self._look(
+            [subjects[n] for n in doubtful], [subjects[n].lean >= 0 for n in doubtful]
+        )
+        for n, second in zip(doubtful, again, strict=True):
+            readings[n] = _mean(readings[n], second)
+        return readings
+
+    def _subject(self, image: Image) -> _Subject:
+        field = preprocess.find_field(image)
+        picture = preprocess.field_picture(image, field, self._settings)
+        columns = picture[..., 1].sum(axis=0, dtype=np.float64)
+        lean = columns @ np.linspace(-1, 1, len(columns)) / (columns.sum() + 1)
+        return _Subject(image, field, picture, float(lean))
+
+    def _look(self, subjects: Sequence[_Subject], flips: Sequence[bool]) -> list[Reading]:
+        fields = self._run("field", [preprocess.field_input(s.picture) for s in subjects], flips)
+        crops = [
+            preprocess.disc_square(s.field, _disc(field["disc"], s.field.square), self._settings)
+            for s, field in zip(subjects, fields, strict=True)
+        ]
+        inputs = [
+            preprocess.disc_input(preprocess.cut(s.image, s.field, crop, self._settings.size))
+            for s, crop in zip(subjects, crops, strict=True)
+        ]
+        discs = self._run("disc", inputs, flips)
+        return [
+            Reading(
+                field=subject.field.square,
+                crop=crop,
+                gate=field["gate"],
+                side_map=field["side"][..., 0],
+                disc_side=float(disc["side"].mean()),
+                glaucoma_map=disc["glaucoma"][..., 0],
+                outlines=disc["outlines"],
+                vcdr=_vcdr(disc["outlines"]),
+            )
+            for subject, crop, field, disc in zip(subjects, crops, fields, discs, strict=True)
+        ]
+
+    def _run(self, network: Network, inputs: list[Floats], flips: Sequence[bool]) -> list[Outputs]:
+        """Mirror the inputs that `flips` names, and mirror their outputs back."""
+        turned = [cv2.flip(x, 1) if flip else x for x, flip in zip(inputs, flips, strict=True)]
+        answers = self._engine.run(network, turned)
+        return [_unmirror(a) if flip else a for a, flip in zip(answers, flips, strict=True)]
+
+
+def _unmirror(outputs: Outputs) -> Outputs:
+    turned = {name: out[:, ::-1] if out.ndim == 3 else out for name, out in outputs.items()}
+    return turned | {"side": -turned["side"]}
+
+
+def _in_doubt(subject: _Subject, reading: Reading) -> bool:
+    return bool(
+        abs(subject.lean) < _CLEAR_LEAN
+        or abs(reading.field_side) < _SURE_LOGIT
+        or reading.field_side * reading.disc_side < 0
+    )
+
+
+def _mean(a: Reading, b: Reading) -> Reading:
+    same_disc = math.dist((a.crop.x, a.crop.y), (b.crop.x, b.crop.y)) < a.crop.side / 4
+    vcdr = (
+        (a.vcdr + b.vcdr) / 2 if same_disc and a.vcdr is not None and b.vcdr is not None else None
+    )
+    return replace(
+        a,
+        gate=(a.gate + b.gate) / 2,
+        side_map=(a.side_map + b.side_map) / 2,
+        disc_side=(a.disc_side + b.disc_side) / 2,
+        glaucoma_map=(a.glaucoma_map + b.glaucoma_map) / 2,
+        vcdr=vcdr,
+    )
+
+
+def _disc(output: Floats, field: Square) -> Square:
+    """The centre of mass around the heat map's peak, and the width stated there."""
+    heat, cells = output[..., 0], len(output)
+    row, column = np.unravel_index(heat.argmax(), heat.shape)
+    rows, columns = np.ogrid[:cells, :cells]
+    weights = np.exp(heat - heat.max()) * ((abs(rows - row) <= 2) & (abs(columns - column) <= 2))
+    weights /= weights.sum()
+    u, v = (float((weights * (at + 0.5)).sum()) / cells for at in (columns, rows))
+    width = np.clip(USUAL_WIDTH * np.exp((weights * output[..., 1]).sum()), 0.05, 0.9)
+    return Square(*field.point(u, v), float(width) * field.side)
+
+
+def contours(outlines: Floats, size: int) -> list[Floats | None]:
+    """The disc's and the cup's outline in a crop of `size` pixels."""
+    found: list[Floats | None] = []
+    for plane in cv2.split(cv2.resize(np.ascontiguousarray(outlines), (size, size))):
+        shapes, _ = cv2.findContours(
+            (plane > 0).view("u1"), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+        )
+        found.append(max(shapes, key=cv2.contourArea, default=None))
+    return found
+
+
+def _vcdr(outlines: Floats, size: int = 224) -> float | None:
+    disc, cup = (0 if c is None else cv2.boundingRect(c)[3] for c in contours(outlines, size))
+    # A disc fills a third to a half of its crop; anything far smaller is something else.
+    return min(cup / disc, 1.0) if disc > 0.18 * size else None
+
+
+def sigmoid(logit: float) -> float:
+    return 0.5 + 0.5 * math.tanh(logit / 2)

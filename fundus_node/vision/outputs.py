@@ -1,0 +1,21 @@
+"""The layout of the networks' outputs, shared by the definitions, the losses and the readers."""
+
+from enum import IntEnum
+
+
+class Gate(IntEnum):
+    """Columns of the field network's `gate` output: three logits, then a softmax over faults."""
+
+    NOT_FUNDUS = 0
+    FEATURELESS = 1  # too poor to tell the side
+    POOR = 2  # too poor to score the disc
+    DARK = 3
+    BLURRED = 4
+    GLARE = 5
+    NO_DISC = 6
+
+
+FAULTS = slice(Gate.DARK, None)
+FIELD_STRIDE = 8  # of `disc`: a heat map's logit, and log(the disc's width / USUAL_WIDTH)
+USUAL_WIDTH = 0.2  # as a share of the picture
+DISC_STRIDE = 4  # of `outlines`: logits for disc and cup

@@ -1,0 +1,36 @@
+import os
+import uuid
+
+import hypothesis
+import psycopg
+import pytest
+
+from tests import peers
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with peers.postgresql() as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_line(request):
+    """The line of configuration that picks a new, empty database."""
+    if request.param == "sqlite":
+        return ""
+    server, name = request.getfixturevalue("postgres_server"), f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f'database_url = "{server.rpartition("/")[0]}/{name}"\n'
+
+
+@pytest.fixture
+def shared():
+    if not (peers.SHARED / "photographs" / "index.csv").exists():
+        pytest.skip("the labelled research photographs are not beside this checkout")
+    return peers.SHARED

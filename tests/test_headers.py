@@ -1,0 +1,100 @@
+import pytest
+from pydicom import uid
+
+import fundus_node
+from fundus_node.dicom.laterality import side_tags
+from fundus_node.dicom.parse import parse
+from fundus_node.dicom.scope import exclusion
+from tests.photographs import as_bytes, code, item, photograph, retina, save
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+SMALL = retina(64)
+LEFT, RIGHT = code("7771000", "SCT", "Left"), code("G-A100", "SRT", "Right")
+
+
+def header(**attributes):
+    return parse(as_bytes(photograph(SMALL, side=None, **attributes)))
+
+
+def anatomy(side):
+    return item(FrameAnatomySequence=[item(FrameLaterality=side)])
+
+
+@pytest.mark.parametrize(
+    ("attributes", "sides"),
+    [
+        ({"ImageLaterality": "L"}, "L"),
+        ({"ImageLaterality": "r "}, "R"),
+        ({"ImageLaterality": "od"}, "R"),
+        ({"Laterality": "OS"}, "L"),
+        ({"Laterality": "Right"}, "R"),
+        ({"ImageLaterality": "", "Laterality": "L"}, "L"),
+        ({"ImageLaterality": "L", "Laterality": "R"}, "LR"),
+        ({"ImageLaterality": "B"}, ""),
+        ({"ImageLaterality": "U", "SeriesDescription": "OD"}, ""),
+        ({"SharedFunctionalGroupsSequence": [anatomy("R")]}, "R"),
+        ({"PerFrameFunctionalGroupsSequence": [anatomy("L"), anatomy("R")]}, "L"),
+        ({"AnatomicRegionSequence": [item(AnatomicRegionModifierSequence=[LEFT])]}, "L"),
+        (
+            {
+                "PrimaryAnatomicStructureSequence": [
+                    item(PrimaryAnatomicStructureModifierSequence=[RIGHT])
+                ]
+            },
+            "R",
+        ),
+        ({"AnatomicRegionModifierSequence": [code("SRT", "G-A101", "Left")]}, "L"),
+        ({"SeriesDescription": "Color_OD 45"}, "R"),
+        ({"SeriesDescription": "OD and OS"}, ""),
+        ({"SeriesDescription": "ambos os olhos, GOOD PHOTOS"}, ""),
+        ({"SeriesDescription": "OD", "ImageLaterality": "L"}, "L"),
+    ],
+)
+def test_the_side_is_read_wherever_it_lives(attributes, sides):
+    assert "".join(tag.side for tag in side_tags(header(**attributes), 0)) == sides
+
+
+def test_each_frame_is_held_against_its_own_side(tmp_path):
+    groups = [anatomy("L"), anatomy("R")]
+    both = photograph(
+        retina(), retina()[:, ::-1], side="B", PerFrameFunctionalGroupsSequence=groups
+    )
+    found = fundus_node.analyze(save(both, tmp_path / "both"))
+    assert [frame.verdict.outcome for frame in found.frames] == ["match", "match"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({"SOPClassUID": uid.OphthalmicTomographyImageStorage}, "Tomography"),
+        ({"SOPClassUID": "1.2.840.10008.5.1.4.1.1.77.1.5.5"}, "Wide Field"),
+        ({"SOPClassUID": "2.25.1"}, "private"),
+        ({"Manufacturer": "fundus-node"}, "own results"),
+        ({"PhotometricInterpretation": "MONOCHROME2"}, "monochrome"),
+        ({"SamplesPerPixelUsed": 2}, "two colour"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "FAFGREEN"]}, "FAFGREEN"),
+        ({"ImageType": ["DERIVED", "PRIMARY", "MONTAGE"]}, "MONTAGE"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "", "OPTOMAPPLUS RG"]}, "wide field"),
+        ({"HorizontalFieldOfView": 133}, "wide field"),
+        ({"AcquisitionDeviceTypeCodeSequence": [code("SRT", "R-1021B", "External")]}, "external"),
+        ({"AnatomicRegionSequence": [code("28726007", "SCT", "Cornea")]}, "cornea"),
+        ({"ContrastBolusAgentSequence": [code("350086004", "SCT", "Fluorescein")]}, "angiogram"),
+        ({"LightPathFilterTypeStackCodeSequence": [code("445465004", "SCT", "Green")]}, "green"),
+        ({"Manufacturer": "Heidelberg Engineering", "SeriesDescription": "MColor"}, "MCOLOR"),
+    ],
+)
+def test_tags_rule_out(attributes, reason):
+    assert reason in exclusion(header(**attributes))
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"ImageType": ["ORIGINAL", "PRIMARY", "3D Wide"]},
+        {"ImageType": ["ORIGINAL", "PRIMARY", "", "COLOR"], "HorizontalFieldOfView": 45},
+        {"LightPathFilterTypeStackCodeSequence": [code("111609", "DCM", "No filter")]},
+        {"SeriesDescription": "BR clinic"},
+    ],
+)
+def test_ordinary_tags_do_not(attributes):
+    assert exclusion(header(**attributes)) is None

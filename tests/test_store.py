@@ -1,0 +1,89 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from fundus_node.dicom.header import read_header
+from fundus_node.errors import StoreError
+from fundus_node.store import arrivals, backfill, jobs, queries, schema
+from fundus_node.store.database import open_store
+from fundus_node.verdict import Outcome, Verdict
+from tests.peers import Node
+from tests.photographs import photograph, retina
+
+HEADER = read_header(photograph(retina(64)))
+
+
+@pytest.fixture
+def database(tmp_path, database_line):
+    with open_store(Node(tmp_path, top=database_line).config, create=True) as database:
+        yield database
+
+
+def arrive(database, uid, content="a"):
+    arrival = arrivals.Arrival(
+        replace(HEADER, sop_instance_uid=uid), content, uid, "1.2", "CAMERA", False
+    )
+    return arrivals.record(database, arrival, [])[1]
+
+
+def finish(database, job):
+    return jobs.finish(database, job, Verdict(Outcome.MATCH), [], "model", {})
+
+
+def test_the_migrations_build_the_schema(database):
+    with database.read() as connection:
+        context = MigrationContext.configure(connection)
+        assert compare_metadata(context, schema.metadata) == []
+        assert context.get_current_revision() == schema.REVISION
+
+
+def test_a_store_from_a_newer_release_is_refused(database):
+    with database.write() as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(StoreError, match="newer fundus-node"):
+        database.migrate()
+
+
+def test_one_uid_at_the_same_moment_is_stored_once_for_each_content(database):
+    with ThreadPoolExecutor(8) as pool:
+        events = list(pool.map(lambda content: arrive(database, "1.1", content), "abababab"))
+    assert sorted(events) == ["duplicate"] * 6 + ["received", "revised"]
+    assert jobs.waiting(database) == 2
+
+
+def test_workers_never_share_a_job(database):
+    for n in range(40):
+        arrive(database, f"1.{n}")
+    with ThreadPoolExecutor(4) as pool:
+        claims = pool.map(lambda n: jobs.claim(database, f"worker{n}", 2), range(20))
+    claimed = [job.id for claim in claims for job in claim]
+    assert len(claimed) == len(set(claimed)) == 40
+
+
+def test_a_lapsed_lease_passes_on_and_only_one_worker_finishes(database, monkeypatch):
+    arrive(database, "1.1")
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "LEASE", timedelta(seconds=-1))
+        (slow,) = jobs.claim(database, "slow", 1)
+        (quick,) = jobs.claim(database, "quick", 1)
+    jobs.renew(database, ["quick"])
+    assert jobs.claim(database, "third", 1) == []
+    assert (quick.attempts, finish(database, quick)) == (2, True)
+    arrive(database, "1.2")
+    assert not finish(database, slow)
+    assert (len(list(queries.audit(database).records)), jobs.waiting(database)) == (1, 1)
+
+
+def test_live_images_go_before_a_backfill(database):
+    backfill.want(database, "1.1", send_results=False)
+    arrive(database, "1.1")
+    arrive(database, "1.2")
+    assert [(job.file, job.send_results) for job in jobs.claim(database, "worker", 2)] == [
+        ("1.2", True),
+        ("1.1", False),
+    ]
