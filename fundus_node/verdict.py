@@ -121,8 +121,8 @@ def tagged_side(tags: Sequence[SideTag]) -> Side | None:
 def judge(tags: Sequence[SideTag], findings: Findings, thresholds: Thresholds) -> Verdict:
     tagged = tagged_side(tags)
     if findings.p_not_fundus >= thresholds.not_fundus:
-        reason = "the pixels are not an ordinary colour fundus photograph"
-        return Verdict(Outcome.OUT_OF_SCOPE, reason, tagged)
+        why = "the pixels are not an ordinary colour fundus photograph"
+        return Verdict(Outcome.OUT_OF_SCOPE, why, tagged)
 
     featureless = findings.p_featureless >= thresholds.featureless
     poor = featureless or findings.p_poor >= thresholds.poor

@@ -86,8 +86,9 @@ def running(command, port, **options):
         process.wait()
 
 
-def destination(port, name="pacs", ae_title="PACS", more=""):
-    return f'[[destinations]]\nname = "{name}"\nae_title = "{ae_title}"\nhost = "{HOST}"\nport = {port}\n{more}\n'
+def destination(port, name="pacs", more=""):
+    address = f'ae_title = "PACS"\nhost = "{HOST}"\nport = {port}'
+    return f'[[destinations]]\nname = "{name}"\n{address}\n{more}\n'
 
 
 class Node:

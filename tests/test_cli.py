@@ -108,7 +108,7 @@ def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
 
 def test_the_samples_are_what_their_script_builds(tmp_path):
     build_samples.build(tmp_path)
-    assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(SAMPLES))
+    assert {p.name for p in tmp_path.iterdir()} == {p.name for p in SAMPLES.iterdir()}
     for path in tmp_path.iterdir():
         built, kept = pydicom.dcmread(path), pydicom.dcmread(SAMPLES / path.name)
         assert abs(built.pixel_array.astype(int) - kept.pixel_array).mean() < 1

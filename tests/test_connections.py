@@ -110,7 +110,7 @@ def test_associations_past_the_limit_are_told_to_come_back(node):
     ae.add_requested_context("1.2.840.10008.1.1")
     associations = [ae.associate(HOST, node.port, ae_title="FUNDUS_NODE") for _ in range(4)]
     assert [a.is_established for a in associations] == [True, True, True, False]
-    assert associations[3].acceptor.primitive.result_str == "Rejected (Transient)"
+    assert associations[3].acceptor.primitive.result_str == "Rejected Transient"
     for association in associations:
         association.release()
     eventually(lambda: not node.storescu(EYE, check=False).returncode)

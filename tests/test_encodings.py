@@ -262,5 +262,9 @@ def test_damaged_pixels_are_never_scored(command, damage, tmp_path):
         stream[700:-2:7] = bytes(byte ^ 0x5A for byte in stream[700:-2:7])
     dataset.PixelData = pydicom.encaps.encapsulate([bytes(stream)])
     found = fundus_node.analyze(save(dataset, tmp_path / "damaged"))
-    assert (found.outcome, found.glaucoma_score) == ("failed", None)
-    assert "cut short or scrambled" in found.reason
+    assert (found.detected_side, found.glaucoma_score) == (None, None)
+    if "j2k" in command and damage == "scrambled":  # any bytes decode, so the gate has to refuse it
+        assert found.outcome == "out_of_scope"
+    else:
+        assert found.outcome == "failed"
+        assert "cut short or scrambled" in found.reason

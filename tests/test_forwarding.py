@@ -38,7 +38,8 @@ def test_each_destination_gets_its_choice_and_none_waits_for_another(tmp_path):
     with Orthanc(tmp_path, dicomweb=True) as web, storescp(tmp_path / "flags", flags) as flagged:
         tables = destination(late, "late", more='send = ["original", "sr"]')
         tables += destination(flags, "flags", more='send = ["flagged_sr"]')
-        tables += f'[[destinations]]\nname = "web"\nurl = "{web.url}/dicom-web"\nsend = ["sr", "original", "picture", "pdf"]'
+        tables += f'[[destinations]]\nname = "web"\nurl = "{web.url}/dicom-web"\n'
+        tables += 'send = ["sr", "original", "picture", "pdf"]'
         with Node(tmp_path, tables) as node:
             node.storescu(*EYES)
             node.settled(deliveries=False)

@@ -42,7 +42,7 @@ def test_both_engines_agree_alone_and_in_a_batch(monkeypatch):
 
 
 def test_the_cpu_path_never_imports_tensorflow():
-    program = "import sys, fundus_node; print(fundus_node.analyze(sys.argv[1], device='cpu').outcome, *sys.modules)"
+    program = "import sys, fundus_node as f; print(f.analyze(sys.argv[1]).outcome, *sys.modules)"
     printed = subprocess.check_output(
         [sys.executable, "-c", program, SAMPLES / "left_eye.dcm"], text=True
     ).split()

@@ -79,7 +79,10 @@ def test_a_wrong_tag_is_flagged_and_the_pacs_gets_the_right_side(tmp_path, datab
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("clinic"), free_port()
-    sources = f'sources = [{{ ae_title = "CAMERA1", host = "{HOST}" }}, {{ ae_title = "MIRROR", host = "127.0.0.0/8", mirrored = true }}]'
+    sources = """sources = [
+        { ae_title = "CAMERA1", host = "127.0.0.1" },
+        { ae_title = "MIRROR", host = "127.0.0.0/8", mirrored = true },
+    ]"""
     top = f"workers = 1\nthresholds.refer = 0.0001\n{sources}"
     with storescp(folder / "pacs", port) as received, Node(folder, destination(port), top) as node:
         node.received = received
@@ -233,7 +236,8 @@ def test_a_file_that_kills_or_hangs_its_decoder_fails_alone(tmp_path, fault):
 
 def test_senders_get_a700_while_the_disk_is_full_and_the_node_recovers(tmp_path):
     full = tmp_path / "full"
-    patch = f"import os, fundus_node.store.spool as s; s.Spool.free_bytes = lambda _: 1 << (27 if os.path.exists({str(full)!r}) else 40)"
+    patch = "import os\nfrom fundus_node.store.spool import Spool\n"
+    patch += f"Spool.free_bytes = lambda _: 10**8 if os.path.exists({str(full)!r}) else 10**12"
     with Node(tmp_path).start(patched(patch)) as node:
         full.touch()
         assert node.send(eye := photograph()) == [0xA700]

@@ -1,4 +1,4 @@
-"""The `fundus-node` command. Each subcommand imports what it needs late, so that help is instant."""
+"""The `fundus-node` command. Subcommands import what they need late, so that help is instant."""
 
 import os
 import sys

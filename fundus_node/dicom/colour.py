@@ -1,5 +1,6 @@
 """From stored samples to 8-bit RGB of a size that is worth analysing."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -12,6 +13,14 @@ from fundus_node.errors import UnreadableError
 Pixels = NDArray[Any]
 
 _ENOUGH = 560  # on the shorter side; the disc's crop then holds about as much as the network takes
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a header says of its samples."""
+
+    ybr: bool = False
+    bits: int = 16
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -27,8 +36,8 @@ def reduction(rows: int, columns: int) -> int:
     return next((n for n in (8, 4, 2) if min(rows, columns) >= n * _ENOUGH), 1)
 
 
-def to_rgb(samples: Pixels, bits: int, ybr: bool) -> Pixels:
-    """`ybr` is what the file claims. An unlit surround that plainly says otherwise wins."""
+def to_rgb(samples: Pixels, bits: int, claim: Claim) -> Pixels:
+    """`bits` is the stream's precision. Where the samples belie the claim, they win."""
     rows, columns = samples.shape[:2]
     if samples.dtype.kind != "u" or samples.dtype.itemsize > 2:
         raise UnreadableError("colour samples must be unsigned, and of 8 to 16 bits")
@@ -36,6 +45,8 @@ def to_rgb(samples: Pixels, bits: int, ybr: bool) -> Pixels:
     if (n := reduction(rows, columns)) > 1:
         whole_blocks = samples[: rows - rows % n, : columns - columns % n]
         samples = cv2.resize(whole_blocks, (columns // n, rows // n), interpolation=cv2.INTER_AREA)
+    if claim.bits < bits and not samples.max() >> claim.bits:
+        bits = claim.bits
     if bits != 8 or samples.dtype != np.uint8:
         samples = cv2.convertScaleAbs(samples, alpha=255 / (2**bits - 1))
     if samples.ndim == 2:
@@ -43,6 +54,7 @@ def to_rgb(samples: Pixels, bits: int, ybr: bool) -> Pixels:
     if samples.shape[2] != 3:
         raise UnreadableError(f"{samples.shape[2]} samples per pixel are neither grey nor colour")
     first, second, third = surround(samples)
+    ybr = claim.ybr
     if first < 64 and (abs(second - 128) < 6 and abs(third - 128) < 6):
         ybr = True
     elif max(first, second, third) < 64:

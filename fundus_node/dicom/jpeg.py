@@ -9,10 +9,11 @@ import numpy as np
 import simplejpeg
 
 from fundus_node.dicom import colour, limits
-from fundus_node.dicom.colour import Pixels
+from fundus_node.dicom.colour import Claim, Pixels
 from fundus_node.errors import UnreadableError
 
-START = b"\xff\xd8"
+START, _END = b"\xff\xd8", b"\xff\xd9"
+_SEQUENTIAL = (0xC0, 0xC1)
 _MARKER = re.compile(rb"\xff([^\x00\xff])")
 _LOSSLESS, _JPEG_LS, _PROGRESSIVE, _SCAN = 0xC3, 0xF7, 0xC2, 0xDA
 _FRAME_MARKERS = {*range(0xC0, 0xD0), _JPEG_LS} - {0xC4, 0xC8, 0xCC}
@@ -27,10 +28,10 @@ class _Frame:
     rows: int
     columns: int
     components: int
-    stream: bytes  # without stray bytes between its segments
+    stream: bytes  # without the quirks that a strict decoder would take for damage
 
 
-def decode(stream: bytes, ybr: bool = True) -> Pixels:
+def decode(stream: bytes, claim: Claim) -> Pixels:
     """Goes by what the stream is, not by what a header calls it. EXIF orientation is ignored."""
     frame = _frame(stream)
     colour.check_size(frame.rows, frame.columns)
@@ -38,38 +39,44 @@ def decode(stream: bytes, ybr: bool = True) -> Pixels:
         raise UnreadableError(f"the JPEG has more than {limits.JPEG_SCANS} scans")
     try:
         if frame.process == _JPEG_LS:
-            return colour.to_rgb(imagecodecs.jpegls_decode(stream), frame.bits, ybr)
+            return colour.to_rgb(imagecodecs.jpegls_decode(stream), frame.bits, claim)
         if frame.process == _LOSSLESS or frame.bits != 8:
-            return _decode_samples(frame, ybr)
-        rgb = _decode_reduced(frame, frame.stream)
+            return _decode_samples(frame, claim)
+        rgb = _decode_reduced(frame)
         red, green, blue = colour.surround(rgb)
         if (max(red, blue) < 40 and green > 110) or (
             red < 40 and abs(green - 128) + abs(blue - 128) < 12
         ):
-            return _decode_samples(frame, ybr)  # black came out coloured: the markers misled
+            return _decode_samples(frame, claim)  # black came out coloured: the markers misled
         return rgb
     except (ValueError, RuntimeError) as error:
         raise UnreadableError(f"{_DAMAGED}: {error}") from None
 
 
 def _frame(stream: bytes) -> _Frame:
-    kept, found, at = [START], None, len(START)
+    kept, at = [START], len(START)
+    found: tuple[int, int, int, int, int] | None = None
     for _ in range(_MOST_SEGMENTS):
         marker = _MARKER.search(stream, at)
         if marker is None or len(stream) < marker.end() + 8:
             break
         kind, start = marker[1][0], marker.end()
-        if kind == _SCAN and found:
-            return _Frame(*found, b"".join([*kept, memoryview(stream)[marker.start() :]]))
         if kind in _FRAME_MARKERS:
             found = (kind, *struct.unpack_from(">BHHB", stream, start + 2))
         at = start + int.from_bytes(stream[start : start + 2])
-        kept.append(stream[marker.start() : at])
+        segment = stream[marker.start() : at]
+        if segment[4:9] == b"JFIF\0":
+            segment = segment[:9] + b"\1" + segment[10:]  # the only major version
+        if kind == _SCAN and found and found[0] in _SEQUENTIAL:
+            segment = segment[:-3] + b"\0\x3f\0"  # fixed by the standard; some cameras write zeros
+        kept.append(segment)
+        if kind == _SCAN and found:
+            return _Frame(*found, b"".join([*kept, memoryview(stream)[at:], _END]))
     raise UnreadableError(f"{_DAMAGED}: it has no image header")
 
 
-def _decode_reduced(frame: _Frame, stream: bytes) -> Pixels:
-    n = colour.reduction(frame.rows, frame.columns)
+def _decode_reduced(frame: _Frame) -> Pixels:
+    stream, n = frame.stream, colour.reduction(frame.rows, frame.columns)
     size = {"min_height": -(-frame.rows // n), "min_width": -(-frame.columns // n)}
     try:
         return np.asarray(simplejpeg.decode_jpeg(stream, **size))
@@ -84,15 +91,15 @@ def _harmless(warning: str, stream: bytes) -> bool:
     spare = re.search(r"(\d+) extraneous bytes before marker 0xd9", warning)
     if not spare:
         return False
-    end = stream.rfind(b"\xff\xd9")
+    end = stream.find(_END, stream.rfind(b"\xff\xda"))
     return len(set(stream[end - int(spare[1]) : end])) == 1
 
 
-def _decode_samples(frame: _Frame, ybr: bool) -> Pixels:
+def _decode_samples(frame: _Frame, claim: Claim) -> Pixels:
     space = "RGB" if frame.components == 3 else None  # the same in and out: no conversion
     samples = imagecodecs.jpeg8_decode(frame.stream, colorspace=space, outcolorspace=space)
     # This decoder keeps its warnings to itself, and fills in mid-grey once the data run out.
     grey = 1 << (frame.bits - 1)
     if (samples[-1, -8:] == grey).all() and not (samples[0, :8] == grey).all():
         raise UnreadableError(_DAMAGED)
-    return colour.to_rgb(samples, frame.bits, ybr)
+    return colour.to_rgb(samples, frame.bits, claim)

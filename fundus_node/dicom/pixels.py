@@ -14,7 +14,7 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels import apply_color_lut, iter_pixels
 
 from fundus_node.dicom import colour, jpeg, limits
-from fundus_node.dicom.colour import Pixels
+from fundus_node.dicom.colour import Claim, Pixels
 from fundus_node.dicom.parse import number, text
 from fundus_node.errors import UnreadableError
 
@@ -71,13 +71,14 @@ def frames(dataset: Dataset, mirrored: bool = False) -> Iterator[Pixels]:
 def _decode(dataset: Dataset, count: int) -> Iterator[Pixels]:
     photometric = text(dataset, "PhotometricInterpretation").upper()
     ybr = photometric.startswith(("YBR_FULL", "YBR_PARTIAL"))
+    claim = Claim(ybr, max(int(number(dataset, "BitsStored") or 16), 8))
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax not in DECODED_SYNTAXES:
         raise UnreadableError(f"its transfer syntax is not supported: {syntax.name:.80}")
     encapsulated = syntax.is_compressed or dataset["PixelData"].is_undefined_length
     if encapsulated and syntax != uid.RLELossless:
         for stream in generate_frames(dataset.PixelData, number_of_frames=count):
-            yield _decode_stream(stream, ybr)
+            yield _decode_stream(stream, claim)
         return
     dataset.setdefault("PlanarConfiguration", 0)
     for samples in iter_pixels(
@@ -85,14 +86,14 @@ def _decode(dataset: Dataset, count: int) -> Iterator[Pixels]:
     ):
         if photometric == "PALETTE COLOR":
             samples = apply_color_lut(samples, dataset)
-            yield colour.to_rgb(samples, samples.itemsize * 8, False)
+            yield colour.to_rgb(samples, samples.itemsize * 8, Claim())
         else:
-            yield colour.to_rgb(samples, dataset.BitsStored, ybr)
+            yield colour.to_rgb(samples, samples.itemsize * 8, claim)
 
 
-def _decode_stream(stream: bytes, ybr: bool) -> Pixels:
+def _decode_stream(stream: bytes, claim: Claim) -> Pixels:
     if stream.startswith(jpeg.START):
-        return jpeg.decode(stream, ybr)
+        return jpeg.decode(stream, claim)
     start = stream.find(_JPEG_2000, 0, 1 << 16)  # some devices wrap it in JP2 boxes
     if start < 0:
         raise UnreadableError("the pixel data are scrambled: a frame is no JPEG or JPEG 2000")
@@ -102,7 +103,7 @@ def _decode_stream(stream: bytes, ybr: bool) -> Pixels:
     colour.check_size(rows - top, columns - left)
     if components > 4 or rows * columns > 4096 * tile[0] * tile[1]:
         raise UnreadableError("the JPEG 2000 frame has too many components or tiles")
-    return colour.to_rgb(imagecodecs.jpeg2k_decode(stream[start:]), (depth & 0x7F) + 1, ybr)
+    return colour.to_rgb(imagecodecs.jpeg2k_decode(stream[start:]), (depth & 0x7F) + 1, claim)
 
 
 def _upright(frame: Pixels, orientation: list[str], mirrored: bool) -> Pixels:
@@ -118,12 +119,12 @@ def _upright(frame: Pixels, orientation: list[str], mirrored: bool) -> Pixels:
 def picture(data: bytes) -> Pixels:
     """A JPEG, PNG, WebP, TIFF or BMP file."""
     if data.startswith(jpeg.START):
-        return jpeg.decode(data)
+        return jpeg.decode(data, Claim(ybr=True))
     try:
         with warnings.catch_warnings(action="ignore"):  # our own limit on size follows
             image = PIL.Image.open(io.BytesIO(data), formats=_PICTURE_FORMATS)
         colour.check_size(image.height, image.width)
-        return colour.to_rgb(np.asarray(image.convert("RGB")), 8, ybr=False)
+        return colour.to_rgb(np.asarray(image.convert("RGB")), 8, Claim())
     except PIL.UnidentifiedImageError:
         raise UnreadableError("not a DICOM, JPEG, PNG, WebP, TIFF or BMP file") from None
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:

@@ -106,7 +106,7 @@ class Archive:
             f"{self._name} ended with {_status(answers[-1][0].get('Status') if answers else None)}"
         )
         if self.model == MOVE:
-            return f"{said}; C-MOVE needs the node running, known to the archive, and the archive in [[sources]]"
+            return f"{said}; C-MOVE needs the node running, and each side to allow the other"
         return said
 
     def _check(self) -> None:
@@ -116,7 +116,8 @@ class Archive:
 
 def _query(level: str, **keys: str) -> Dataset:
     query = Dataset()
-    query.update({"QueryRetrieveLevel": level, **keys})
+    for keyword, value in {"QueryRetrieveLevel": level, **keys}.items():
+        setattr(query, keyword, value)
     return query
 
 

@@ -1,4 +1,4 @@
-"""Bring an archive's photographs into the store, a day at a time. The node's workers do the rest."""
+"""Bring an archive's photographs into the store, a day at a time. The node analyses them."""
 
 import os
 import time

@@ -31,7 +31,8 @@ from fundus_node.vision.engines import LiteRtEngine, choose_device
 _GIB = 1 << 30
 _WARN_BYTES, _WARN_DAYS = 5 * _GIB, 30
 _PHOTOGRAPH = uid.OphthalmicPhotography8BitImageStorage
-_NEEDS = {  # each entry is one need, which any of its classes and syntaxes meets
+# Each entry is one need, which any of its classes in any of its syntaxes meets.
+_NEEDS: dict[Content, list[tuple[tuple[uid.UID, ...], tuple[uid.UID, ...]]]] = {
     Content.SR: [(SR_CLASSES, PLAIN_SYNTAXES)],
     Content.FLAGGED_SR: [(SR_CLASSES, PLAIN_SYNTAXES)],
     Content.PICTURE: [((uid.SecondaryCaptureImageStorage,), PLAIN_SYNTAXES)],
@@ -71,7 +72,7 @@ def examine(config: Config) -> Iterator[Check]:
             remedy = "give PEM files that the node's user can read, with a key that has no password"
             probes.append((f"certificates of {owner}", partial(_certificates, tls), remedy))
     for to in config.destinations:
-        remedy = f"check that it runs, its address and credentials, and that it allows {config.dicom.ae_title}"
+        remedy = "check its address and credentials, and that it runs and allows this node"
         probes.append((f"destination {to.name}", partial(_destination, config, to), remedy))
     for subject, probe, remedy in probes:
         try:

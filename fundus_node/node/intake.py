@@ -1,6 +1,9 @@
 """Take in one object: answer success only once its file and its job are durable."""
 
+from typing import cast
+
 from pydicom import Dataset
+from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
 
 from fundus_node.config import Config, Content
@@ -51,7 +54,7 @@ class Intake:
 
     def _store(self, event: Event, calling_ae_title: str, mirrored: bool) -> None:
         body, syntax = event.encoded_dataset(include_meta=False), str(event.context.transfer_syntax)
-        request = event.request
+        request = cast(C_STORE, event.request)
         sop_class, instance = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
         try:
             dataset = parse(file_meta(sop_class, instance, syntax) + body, pixels=False)

@@ -3,7 +3,7 @@
 import contextlib
 import socket
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from pynetdicom import AE, Association, _config, evt
 from pynetdicom.events import Event
@@ -40,7 +40,7 @@ class Meter:
     """Reads a connection in pynetdicom's place, which would take any amount, 4 kB at a time."""
 
     def __init__(self, association: Association) -> None:
-        self._transport: Any = association.dul.socket
+        self._transport = cast(Any, association.dul.socket)
         self._bytes = 0  # of the message now arriving
         self.exceeded: str | None = None
         self._transport.recv = self._receive

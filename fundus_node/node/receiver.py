@@ -59,7 +59,7 @@ class Receiver:
         ae = application(dicom.ae_title)
         ae.maximum_associations = 1 << 30  # it would count silent connections too; `_admit` counts
         try:
-            server = ae.make_server(
+            server: Any = ae.make_server(
                 (dicom.host, dicom.port),
                 contexts=[build_context(VERIFICATION)],
                 server_class=_Server,

@@ -162,6 +162,8 @@ class StowSender:
             raise PeerError(f"cannot reach {self._url}: {error}") from None
         if 300 <= response.status < 400 or response.status in (401, 403, 404, 405, 408, 429):
             raise PeerError(f"{self._url} answered HTTP status {response.status}")
+        if response.status == 200 and "html" in response.headers.get("Content-Type", ""):
+            raise PeerError(f"{self._url} answered with a web page, such as a proxy's sign-in")
         return response
 
     def close(self) -> None:
@@ -176,6 +178,6 @@ def _stow_status(response: urllib3.BaseHTTPResponse) -> int:
         body = Dataset()
     for failed in body.get("FailedSOPSequence", ()):
         return int(failed.get("FailureReason") or 0x0110)
-    if response.status == 200 and "html" not in response.headers.get("Content-Type", ""):
+    if response.status == 200:
         return 0
     return 0xB000 if response.status == 202 and body.get("ReferencedSOPSequence") else 0x0110

@@ -23,7 +23,7 @@ class Bell:
         return self._out
 
     def wait(self, seconds: float, stop: "Stop") -> None:
-        if self in select.select([self, stop], [], [], seconds)[0]:
+        if self._out in select.select([self._out, stop.fileno()], [], [], seconds)[0]:
             os.read(self._out, 1 << 16)
 
 

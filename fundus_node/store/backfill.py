@@ -25,7 +25,7 @@ def want(database: Database, uid: str, send_results: bool) -> None:
 
 
 def finished_days(database: Database, archive: str) -> dict[date, int]:
-    query = sa.select(backfill_days.c["day", "images"]).where(backfill_days.c.archive == archive)
+    query = sa.select(*backfill_days.c["day", "images"]).where(backfill_days.c.archive == archive)
     with database.read() as connection:
         return {row.day: row.images for row in connection.execute(query)}
 

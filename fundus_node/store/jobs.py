@@ -34,7 +34,7 @@ class Job:
 
 
 _FREE = (
-    sa.select(jobs.c["id", "image_id", "priority", "send_results"], jobs.c.attempts + 1)
+    sa.select(*jobs.c["id", "image_id", "priority", "send_results"], jobs.c.attempts + 1)
     .add_columns(images.c.file, images.c.mirrored)
     .join(images)
     .where(jobs.c.owner.is_(None) | (jobs.c.lease_until < sa.bindparam("now")))

@@ -43,7 +43,7 @@ class Delivery:
 _ADD_DOCUMENT, _ADD_DELIVERY = documents.insert(), deliveries.insert()
 _DUE = (
     sa.select(deliveries.c.id, documents.c.image_id, documents.c.kind, documents.c.content)
-    .add_columns(documents.c["sop_class_uid", "sop_instance_uid", "transfer_syntax_uid", "file"])
+    .add_columns(*documents.c["sop_class_uid", "sop_instance_uid", "transfer_syntax_uid", "file"])
     .join(documents)
     .where(deliveries.c.state == State.PENDING, deliveries.c.destination == sa.bindparam("name"))
     .order_by(deliveries.c.priority, deliveries.c.id)
@@ -123,9 +123,9 @@ def retry_parked(database: Database, destination: str | None, ids: Sequence[int]
 
 def undelivered_counts(database: Database) -> dict[tuple[str, State], int]:
     key = deliveries.c["destination", "state"]
-    query = sa.select(key, sa.func.count()).group_by(*key)
+    query = sa.select(*key, sa.func.count().label("n")).group_by(*key)
     with database.read() as connection:
         rows = connection.execute(
             query.where(deliveries.c.state.in_((State.PENDING, State.PARKED)))
         )
-        return {(name, State(state)): count for name, state, count in rows}
+        return {(row.destination, State(row.state)): row.n for row in rows}

@@ -34,10 +34,10 @@ def audit(database: Database, *, flagged: bool = False) -> Listing:
     query = (
         sa.select(
             images.c.id.label("image"),
-            images.c["received_at", "sop_instance_uid", "revision", "patient_id"],
-            images.c["accession_number", "study_instance_uid", "calling_ae_title", "origin"],
-            analyses.c["outcome", "reason", "flagged", "tagged_side", "detected_side", "p_left"],
-            analyses.c["glaucoma_score", "refer", "refer_threshold", "vcdr", "model_version"],
+            *images.c["received_at", "sop_instance_uid", "revision", "patient_id"],
+            *images.c["accession_number", "study_instance_uid", "calling_ae_title", "origin"],
+            *analyses.c["outcome", "reason", "flagged", "tagged_side", "detected_side", "p_left"],
+            *analyses.c["glaucoma_score", "refer", "refer_threshold", "vcdr", "model_version"],
             analyses.c.frames,
             documents.c.sop_instance_uid.label("sr_uid"),
         )
@@ -50,9 +50,9 @@ def audit(database: Database, *, flagged: bool = False) -> Listing:
 def undelivered(database: Database) -> Listing:
     query = (
         sa.select(
-            deliveries.c["id", "destination", "state", "attempts", "changed_at", "detail"],
+            *deliveries.c["id", "destination", "state", "attempts", "changed_at", "detail"],
             documents.c.image_id.label("image"),
-            documents.c["kind", "sop_instance_uid"],
+            *documents.c["kind", "sop_instance_uid"],
         )
         .join(documents)
         .where(deliveries.c.state.in_((State.PENDING, State.PARKED)))

@@ -112,7 +112,7 @@ class FieldSamples:
                 centre += rng.uniform(-0.55, 0.55, 2) * (_KEPT - side)
         else:
             centre += rng.normal(0, 0.015, 2) * _KEPT
-        return View.random(rng, Square(*centre, side), self._settings.size, 35)
+        return View.random(rng, Square(centre[0], centre[1], side), self._settings.size, 35)
 
     def _nasal_view(self, rng: Generator, item: _Item, reach: float) -> View:
         """The disc on the temporal side. At a `reach` of 0.5 the view is filled to its edge."""

@@ -86,7 +86,7 @@ def with_glaucoma(judged: Judged) -> Judged:
 def side(judged: Judged) -> dict[str, Any]:
     """Left counts as positive."""
     judged = with_side(judged)
-    said = [v.detected_side and v.detected_side == "L" for _, v in judged]
+    said = [v.detected_side == "L" if v.detected_side else None for _, v in judged]
     return binary([row.side == "L" for row, _ in judged], said, [v.p_left for _, v in judged])
 
 

@@ -94,7 +94,7 @@ class Run:
 
 
 def train(run: Run) -> dict[str, Any]:
-    """Write a bundle: the newly trained network, the other one from the base, calibrated together."""
+    """Write a bundle: the new network and the base's other one, calibrated together."""
     run = _prepared(run)
     export(_trained(run, run.out / "training"), run.out)
     for name in run.base.hashes:

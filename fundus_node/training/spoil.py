@@ -129,7 +129,7 @@ def _colour(rng: Generator) -> Floats:
 
 def _clouds(rng: Generator, size: int) -> Floats:
     octaves = [smooth_noise(rng, size, cells) * rng.uniform(0, 25) for cells in (4, 12, 40, 110)]
-    return np.sum(octaves, axis=0) + smooth_noise(rng, size, 5, 3) * rng.uniform(0, 20)
+    return sum(octaves[1:], octaves[0]) + smooth_noise(rng, size, 5, 3) * rng.uniform(0, 20)
 
 
 def _draw_shapes(rng: Generator, picture: Image, count: int) -> None:

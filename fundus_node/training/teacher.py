@@ -1,4 +1,4 @@
-"""The teacher: DINOv2-small fine-tuned on published labels, whose answers train the disc network."""
+"""The teacher: DINOv2-small tuned on published labels, whose answers train the disc network."""
 
 import csv
 from collections.abc import Sequence

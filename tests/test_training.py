@@ -1,0 +1,166 @@
+"""The recipes and `evaluate`, at toy size, on copies of the sample photograph."""
+
+import csv
+import json
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import PIL.Image
+import pytest
+
+import fundus_node
+from fundus_node.training import sampling
+from fundus_node.training.augment import View
+from fundus_node.training.disc_samples import DiscSamples
+from fundus_node.training.field_samples import FieldSamples
+from fundus_node.training.labels import read_index, with_teaching
+from fundus_node.vision.bundle import Bundle
+from fundus_node.vision.preprocess import Preprocessing, Square
+from tests.peers import SAMPLES, cli, patched
+from tests.photographs import retina
+
+TOY = ("--steps", 2, "--batch", 2)
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    """A large white cup is painted into the eyes that are labelled as glaucoma."""
+    folder, lines = tmp_path_factory.mktemp("data"), ["file,source,split,laterality,glaucoma"]
+    for split in ("train", "val", "test"):
+        for side in "LR":
+            for glaucoma in (0, 1):
+                eye = retina(448).copy()
+                if glaucoma:
+                    cv2.ellipse(eye, (72, 205), (24, 30), 0, 0, 360, (255, 245, 205), -1)
+                name = f"<b>{split}-{side}{glaucoma}.png"
+                PIL.Image.fromarray(eye if side == "L" else eye[:, ::-1]).save(folder / name)
+                lines.append(f"{name},<i>clinic,{split},{side},{glaucoma}")
+    (folder / "index.csv").write_text("\n".join(lines))
+    return folder / "index.csv"
+
+
+@pytest.mark.parametrize(("recipe", "other"), [("field", "disc"), ("disc", "field")])
+def test_a_recipe_writes_a_bundle_that_can_be_served(recipe, other, index, tmp_path):
+    cli(
+        "train", recipe, "--data", index, "--out", tmp_path, "--start", "base", "--rate", 1e-6, *TOY
+    )
+    trained, shipped = Bundle.open(tmp_path), Bundle.open()
+    assert trained.hashes[f"{recipe}.tflite"] != shipped.hashes[f"{recipe}.tflite"]
+    assert trained.hashes[f"{other}.tflite"] == shipped.hashes[f"{other}.tflite"]
+    found = fundus_node.analyze(SAMPLES / "wrongly_tagged.dcm", model_dir=tmp_path)
+    assert (found.outcome, found.model_version) == ("mismatch", trained.version)
+    figures = json.loads((tmp_path / "metrics.json").read_text())["test"]
+    assert figures["accuracy"] is not None
+    assert figures["auroc"] == 1
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
+    import keras
+
+    from fundus_node.errors import DataError
+    from fundus_node.training import loop, losses
+
+    class Samples:
+        def draw(self, rng):
+            return rng.normal(size=(2, 2, 3)).astype("f"), {"side": rng.random(1)}
+
+    def train(folder, fail_at=None, steps=130):
+        def progress(_, done, __):
+            if done == fail_at:
+                raise KeyboardInterrupt
+
+        keras.utils.set_random_seed(0)
+        image = keras.Input((2, 2, 3))
+        model = keras.Model(image, {"side": keras.layers.Dense(1)(image)})
+        folder.mkdir(exist_ok=True)
+        loop.fit(
+            model,
+            {"side": (losses.mean_of_map, 1)},
+            Samples,
+            loop.Schedule(steps, 4, 0.01),
+            {},
+            folder,
+            progress,
+        )
+        return model.get_weights()[0]
+
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "a", fail_at=110)
+    assert (train(tmp_path / "a", fail_at=50) == train(tmp_path / "b")).all()
+    with pytest.raises(DataError, match="another steps"):
+        train(tmp_path / "a", steps=200)
+
+
+def test_the_teacher_labels_the_training_rows_for_the_disc_recipe(index, tmp_path):
+    cli(
+        "train",
+        "teacher",
+        "--data",
+        index,
+        "--out",
+        tmp_path,
+        "--start",
+        "random",
+        "--members",
+        1,
+        *TOY,
+    )
+    with (tmp_path / "teacher.csv").open() as table:
+        assert {line["file"].partition("-")[0] for line in csv.DictReader(table)} == {"<b>train"}
+    taught = [row.teaching for row in with_teaching(read_index(index), tmp_path / "teacher.csv")]
+    assert [0 < teaching.score < 1 for teaching in taught if teaching] == [True] * 4
+    assert "auroc" in json.loads((tmp_path / "metrics.json").read_text())["test"]
+
+
+def test_without_the_extra_train_says_what_to_install(index, tmp_path):
+    missing = patched("import sys; sys.modules['tensorflow'] = None")
+    done = cli("train", "field", "--data", index, "--out", tmp_path, program=missing, check=False)
+    assert done.returncode == 1
+    assert "[train]" in done.stderr
+
+
+def test_a_view_moves_labels_with_the_pixels():
+    picture = cv2.circle(np.zeros((448, 448), np.uint8), (150, 224), 6, 255, -1)
+    for seed in range(20):
+        view = View.random(np.random.default_rng(seed), Square(224, 224, 300), 224, 35)
+        y, x = np.argwhere(view.of(picture) > 128).mean(axis=0) + 0.5
+        placed = view.place(Square(150.5, 224.5, 12))
+        assert (placed.x, placed.y) == pytest.approx((x, y), abs=0.7)
+        assert view.left("L") == (x < 112)
+
+
+@pytest.mark.parametrize("kind", [FieldSamples, DiscSamples])
+def test_samples_are_finite_and_seeded(kind, index, tmp_path):
+    rows = [
+        replace(row, disc=(0.16 if row.side == "L" else 0.84, 0.46))
+        for row in read_index(index)[:4]
+    ]
+    samples = kind(rows, Preprocessing(), tmp_path, lambda *_: None)
+    first, second = sampling.batches(samples, 150, seed=1, start=0, stop=2)
+    (again,) = sampling.batches(samples, 150, seed=1, start=1, stop=2)
+    assert np.isfinite([first[0], second[0]]).all()
+    assert (second[0] == again[0]).all()
+    assert (second[0] != first[0]).any()
+
+
+def test_evaluate_finds_a_wrong_label_and_shows_it_as_text(index, tmp_path):
+    wrong = index.with_name("wrong.csv")
+    index.with_name("broken.png").write_text("no picture")
+    lines = index.read_text().replace(
+        "test-L0.png,<i>clinic,test,L", "test-L0.png,<i>clinic,test,R"
+    )
+    wrong.write_text(f"{lines}\nbroken.png,<i>clinic,test,L,0")
+    cli("evaluate", "--data", wrong, "--out", tmp_path, "--stress")
+    figures = json.loads((tmp_path / "metrics.json").read_text())
+    assert figures["sources"]["<i>clinic"]["side"]["confusion"] == [[1, 0, 1], [1, 2, 0]]
+    assert figures["mirror_same_side"]["count"] == 0
+    assert [case["file"] for case in figures["worst"]["Side differs from the label"]] == [
+        "<b>test-L0.png"
+    ]
+    assert [case["file"] for case in figures["unread"]] == ["broken.png"]
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;b&gt;test-L0.png" in page
+    assert "<b>" not in page
+    assert "<i>" not in page
+    assert page.count("data:image/png") == 2
