@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -65,12 +65,16 @@ class Analyzer:
     """Holds the networks. Not safe to share between threads."""
 
     def __init__(
-        self, bundle: Bundle, device: Device, overrides: Mapping[str, float] | None = None
+        self,
+        bundle: Bundle,
+        device: Device,
+        overrides: Mapping[str, float] | None = None,
+        on_gpu_failure: Callable[[Exception], None] | None = None,
     ) -> None:
         self.bundle = bundle
         self.batch = device.batch
         self.thresholds = replace(bundle.thresholds, **(overrides or {}))
-        self.examiner = Examiner(bundle, device.engine(bundle))
+        self.examiner = Examiner(bundle, device.engine(bundle, on_gpu_failure))
 
     def analyze(
         self, requests: Sequence[Request], observe: Observer | None = None
@@ -145,10 +149,12 @@ class _File:
             return
         dataset = parse(data)
         del data
-        self._header, self._tags = read_header(dataset), side_tags(dataset, 0)
         if reason := scope.exclusion(dataset):
             self._refusal = (Outcome.OUT_OF_SCOPE, reason)
+            with suppress(UnreadableError):  # an OCT volume's sequences may be past our limits
+                self._tags = side_tags(dataset, 0)
             return
+        self._header, self._tags = read_header(dataset), side_tags(dataset, 0)
         for n, image in enumerate(pixels.frames(dataset, self._request.mirrored)):
             self._tags = side_tags(dataset, n) if n else self._tags
             yield image

@@ -4,6 +4,7 @@ import hashlib
 import multiprocessing
 import os
 import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -15,7 +16,6 @@ from typing import Any, TypeVar
 import PIL.Image
 
 from fundus_node.analysis import Analyzer, Request, failure, time_limit, usable_cores
-from fundus_node.errors import ConfigError
 from fundus_node.verdict import Frame
 from fundus_node.vision.engines import Device
 from fundus_node.vision.examiner import Reading
@@ -42,13 +42,6 @@ def files_under(paths: Iterable[Path]) -> Iterator[Path]:
         yield from (Path(error.filename) for error in unreadable)
 
 
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"cannot make {folder}: {error.strerror}") from None
-
-
 def analyze_files(
     make_analyzer: Callable[[], Analyzer],
     device: Device,
@@ -62,7 +55,7 @@ def analyze_files(
         return failure(path, "its analysis crashed or hung", model_version).record()
 
     if explain_to:
-        make_folder(explain_to)
+        explain_to.mkdir(parents=True, exist_ok=True)
     return in_parallel(make_analyzer, device, partial(_records, explain_to), files, crashed)
 
 
@@ -124,10 +117,17 @@ def in_parallel(
 def _start(make_analyzer: Callable[[], Analyzer], task: Task[Any, Any]) -> None:
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         _worker = (make_analyzer(), task)
     except Exception as error:  # raised from here, it would look like a file's crash
         _worker = error
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _run(chunk: Sequence[Any]) -> Any:

@@ -94,6 +94,7 @@ class Source(_Table):
     ae_title: AeTitle | None = None  # any, if left out
     host: Host  # an address, a network or a name
     mirrored: bool = False  # the device mirrors every image without saying so
+    keeps_copy: bool = False  # it keeps what it sends, so the node may purge its own copy
 
 
 class Destination(_Table):
@@ -128,6 +129,10 @@ class ThresholdOverrides(_Table):
     poor: Probability | None = None
 
 
+class Retention(_Table):
+    days: Annotated[float, Field(ge=0, le=36500)] = 30
+
+
 class Web(_Table):
     host: Host = "127.0.0.1"
     port: Port = 8080
@@ -143,7 +148,12 @@ class Config(_Table):
     sources: tuple[Source, ...] = ()
     destinations: tuple[Destination, ...] = ()
     thresholds: ThresholdOverrides = ThresholdOverrides()
+    retention: Retention = Retention()
     web: Web = Web()
+
+    def tls_users(self) -> list[tuple[str, ServerTls | ClientTls]]:
+        users = [("node", self.dicom.tls), *((d.name, d.tls) for d in self.destinations)]
+        return [(name, tls) for name, tls in users if tls]
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:

@@ -14,8 +14,17 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with peers.postgresql() as url:
+    with peers.postgresql() as (url, _):
         yield url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """Of a new, empty database."""
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres_server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgres_server.rpartition('/')[0]}/{name}"
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -23,10 +32,7 @@ def database_line(request):
     """The line of configuration that picks a new, empty database."""
     if request.param == "sqlite":
         return ""
-    server, name = request.getfixturevalue("postgres_server"), f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f'database_url = "{server.rpartition("/")[0]}/{name}"\n'
+    return f'database_url = "{request.getfixturevalue("postgres_url")}"\n'
 
 
 @pytest.fixture

@@ -10,16 +10,16 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pydicom
 import pytest
+import urllib3
 from pynetdicom import AE, evt
 
 from fundus_node.config import load_config
-from fundus_node.store import jobs, outbox, queries
+from fundus_node.store import jobs, queries, status
 from fundus_node.store.database import open_store
 
 HOST = "127.0.0.1"
@@ -92,20 +92,22 @@ def destination(port, name="pacs", more=""):
 
 
 class Node:
-    def __init__(self, folder, tables="", top="workers = 1", dicom="", port=None):
-        self.port = port or free_port()
-        self.file, self.log = folder / "node.toml", folder / "node.log"
+    def __init__(self, folder, tables="", top="workers = 1", dicom="", port=None, name="node"):
+        self.port, self.web = port or free_port(), free_port()
+        self.file, self.log = folder / f"{name}.toml", folder / f"{name}.log"
         self.file.write_text(
-            f'data_dir = "data"\n{top}\n[dicom]\nport = {self.port}\n{dicom}\n{tables}'
+            f'data_dir = "data"\n{top}\nweb.port = {self.web}\n'
+            f"[dicom]\nport = {self.port}\n{dicom}\n{tables}"
         )
         self.config = load_config(self.file)
         self.process = None
 
-    def start(self, program=("-m", "fundus_node")):
+    def start(self, program=("-m", "fundus_node"), roles=()):
         self.log.touch()
         before = len(self.events("ready"))
         with self.log.open("a") as log:
             command = [sys.executable, *program, "serve", "--config", self.file]
+            command += [f"--role={role}" for role in roles]
             self.process = subprocess.Popen(command, stderr=log, stdout=log, start_new_session=True)
         eventually(lambda: len(self.events("ready")) > before or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
@@ -127,26 +129,31 @@ class Node:
         self.kill()
 
     def events(self, name):
-        lines = [line for line in self.log.read_text().split("\n")[:-1] if line.startswith("{")]
-        return [event for event in map(json.loads, lines) if event["event"] == name]
+        lines = self.log.read_text().split("\n")[:-1]
+        return [json.loads(line) for line in lines if f'"event": "{name}"' in line]
 
     def cli(self, *arguments, **options):
         return cli(*arguments, "--config", self.file, **options)
+
+    def get(self, path):
+        response = urllib3.request("GET", f"http://{HOST}:{self.web}{path}")
+        return response.status, response.data.decode()
 
     def query(self, listing):
         with open_store(self.config, create=False) as database:
             return list(listing(database).records)
 
-    def settled(self, deliveries=True, seconds=60):
-        """The audit records, once nothing is left to do."""
-
-        def idle():
-            states = [state for _, state in outbox.undelivered_counts(database)]
-            return not jobs.waiting(database) and not (deliveries and "pending" in states)
+    def wait(self, deliveries=True, seconds=60):
+        def sent():
+            return "pending" not in [state for _, state in status.delivery_backlogs(database)]
 
         with open_store(self.config, create=False) as database:
             eventually(lambda: not jobs.waiting(database), seconds)
-            eventually(idle, seconds)
+            eventually(lambda: not deliveries or sent(), seconds)
+
+    def settled(self, deliveries=True, seconds=60):
+        """The audit records, once nothing is left to do."""
+        self.wait(deliveries, seconds)
         return self.query(queries.audit)
 
     def storescu(self, *arguments, calling="CAMERA1", called="FUNDUS_NODE", check=True):
@@ -184,13 +191,14 @@ def storescp(folder, port, *options):
 
 
 @contextmanager
-def scripted_pacs(classes, answer=lambda dataset: 0, port=0):
+def scripted_pacs(classes, answer=lambda dataset: 0, port=0, keep=True):
     """For answers that no real PACS gives on demand. Yields its port and all that it was sent."""
     seen = []
 
     def store(event):
-        seen.append(event.dataset)
-        return answer(event.dataset)
+        seen.extend([event.dataset] * keep)
+        status = answer(event.dataset)
+        return event.assoc.abort(block=False) or 0 if status == "abort" else status
 
     ae = AE("PACS")
     for sop_class in classes:
@@ -201,7 +209,7 @@ def scripted_pacs(classes, answer=lambda dataset: 0, port=0):
         try:
             yield server.server_address[1], seen
         finally:
-            server.shutdown()
+            ae.shutdown()
 
 
 class Orthanc:
@@ -230,9 +238,11 @@ class Orthanc:
         return self._running.__exit__(*error)
 
     def raw(self, path, data=None):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(self.url + path, data) as response:
-            return response.read()
+        response = urllib3.request(
+            "POST" if data else "GET", self.url + path, body=data, timeout=60
+        )
+        assert response.status == 200, response.data
+        return response.data
 
     def get(self, path, data=None):
         return json.loads(self.raw(path, data))
@@ -246,7 +256,7 @@ class Orthanc:
 
 @contextmanager
 def postgresql():
-    """Yields the URL of a new server. Its folder is outside pytest's, which only root may enter."""
+    """Yields a new server's URL and a way to stop and start it. Its folder is outside pytest's."""
     versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     initdb, pg_ctl, port = need("initdb", *versions), need("pg_ctl", *versions), free_port()
     with tempfile.TemporaryDirectory() as folder:
@@ -258,11 +268,16 @@ def postgresql():
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         run(initdb, "-D", "data", "-U", "fundus", "-A", "trust", "-E", "UTF8", "--no-sync")
-        run(pg_ctl, "-D", "data", "-l", "log", "-o", f"-p {port} -h {HOST} -k {folder}", "start")
+
+        def control(action):
+            options = f"-p {port} -h {HOST} -k {folder}"
+            run(pg_ctl, "-D", "data", "-l", "log", "-o", options, "-m", "immediate", action)
+
+        control("start")
         try:
-            yield f"postgresql://fundus@{HOST}:{port}/postgres"
+            yield f"postgresql://fundus@{HOST}:{port}/postgres", control
         finally:
-            run(pg_ctl, "-D", "data", "-m", "immediate", "stop")
+            control("stop")
 
 
 def patched(patch):
@@ -277,4 +292,11 @@ def with_faulty_decoder(fault):
         "from fundus_node.dicom import colour, limits\n"
         "limits.ANALYSIS_SECONDS = 2\n"
         f"colour.check_size = lambda rows, columns: rows == 333 and {fault}"
+    )
+
+
+def with_disk_full_while(flag):
+    return patched(
+        "import os\nfrom fundus_node.store.spool import Spool\n"
+        f"Spool.free_bytes = lambda _: 10**8 if os.path.exists({str(flag)!r}) else 10**12"
     )

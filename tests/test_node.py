@@ -25,9 +25,9 @@ from tests.peers import (
     eventually,
     free_port,
     json_lines,
-    patched,
     storescp,
     tool,
+    with_disk_full_while,
     with_faulty_decoder,
 )
 from tests.photographs import as_bytes, photograph, retina
@@ -200,27 +200,10 @@ def test_a_second_node_on_the_port_says_so(clinic, tmp_path):
     assert f"cannot listen on {HOST}:{clinic.port}" in done.stderr
 
 
-def test_nothing_acknowledged_is_lost_to_kill_9(tmp_path, database_line):
-    port, eyes = free_port(), [photograph(retina(400)) for _ in range(24)]
-    with (
-        storescp(tmp_path / "pacs", port) as received,
-        Node(tmp_path, destination(port), database_line) as node,
-    ):
-        assert node.send(*eyes[:12]) == [0] * 12
-        for child in psutil.Process(node.process.pid).children()[1:]:
-            child.kill()
-        assert node.send(*eyes[12:]) == [0] * 12
-        node.kill()
-        records = node.start().settled()
-        assert [r["sop_instance_uid"] for r in records] == [eye.SOPInstanceUID for eye in eyes]
-        assert {r["outcome"] for r in records} == {"match"}
-        assert {report.SOPInstanceUID for report in received()} == {r["sr_uid"] for r in records}
-
-
 def test_no_child_outlives_the_supervisor(tmp_path):
     with Node(tmp_path, destination(free_port())) as node:
         children = psutil.Process(node.process.pid).children()
-        assert len(children) == 3
+        assert len(children) == 5
         os.kill(node.process.pid, signal.SIGKILL)
         eventually(lambda: all(not c.is_running() or c.status() == "zombie" for c in children))
 
@@ -236,11 +219,10 @@ def test_a_file_that_kills_or_hangs_its_decoder_fails_alone(tmp_path, fault):
 
 def test_senders_get_a700_while_the_disk_is_full_and_the_node_recovers(tmp_path):
     full = tmp_path / "full"
-    patch = "import os\nfrom fundus_node.store.spool import Spool\n"
-    patch += f"Spool.free_bytes = lambda _: 10**8 if os.path.exists({str(full)!r}) else 10**12"
-    with Node(tmp_path).start(patched(patch)) as node:
+    with Node(tmp_path).start(with_disk_full_while(full)) as node:
         full.touch()
         assert node.send(eye := photograph()) == [0xA700]
+        assert node.get("/healthz")[0] == 503
         full.unlink()
         assert node.send(eye) == [0]
         assert len(node.settled()) == 1

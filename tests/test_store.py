@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 
 from fundus_node.dicom.header import read_header
 from fundus_node.errors import StoreError
-from fundus_node.store import arrivals, backfill, jobs, queries, schema
+from fundus_node.store import arrivals, backfill, jobs, leases, queries, schema
 from fundus_node.store.database import open_store
 from fundus_node.verdict import Outcome, Verdict
 from tests.peers import Node
@@ -26,7 +26,7 @@ def database(tmp_path, database_line):
 
 def arrive(database, uid, content="a"):
     arrival = arrivals.Arrival(
-        replace(HEADER, sop_instance_uid=uid), content, uid, "1.2", "CAMERA", False
+        replace(HEADER, sop_instance_uid=uid), content, uid, "1.2", "CAMERA", "127.0.0.1", False
     )
     return arrivals.record(database, arrival, [])[1]
 
@@ -68,10 +68,10 @@ def test_workers_never_share_a_job(database):
 def test_a_lapsed_lease_passes_on_and_only_one_worker_finishes(database, monkeypatch):
     arrive(database, "1.1")
     with monkeypatch.context() as patch:
-        patch.setattr(jobs, "LEASE", timedelta(seconds=-1))
+        patch.setattr(leases, "LEASE", timedelta(seconds=-1))
         (slow,) = jobs.claim(database, "slow", 1)
         (quick,) = jobs.claim(database, "quick", 1)
-    jobs.renew(database, ["quick"])
+    leases.renew(database, ["quick"])
     assert jobs.claim(database, "third", 1) == []
     assert (quick.attempts, finish(database, quick)) == (2, True)
     arrive(database, "1.2")

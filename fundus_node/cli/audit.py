@@ -26,15 +26,21 @@ def audit() -> None:
 @audit.command("list")
 @options.config
 @click.option("--flagged", is_flag=True, help="Only images whose laterality needs checking.")
+@click.option("--history", is_flag=True, help="Every analysis of an image, not only the latest.")
 @options.output_format
-def list_images(config: "Config", flagged: bool, output_format: str) -> None:
+def list_images(config: "Config", flagged: bool, history: bool, output_format: str) -> None:
     """Print a record for each analysed image, oldest first."""
     from fundus_node.store import jobs, queries
     from fundus_node.store.database import open_store
 
     with open_store(config, create=False) as database:
-        listing = queries.audit(database, flagged=flagged)
-        print_records(listing.records, output_format, listing.columns, _TABLE)
+        listing = queries.audit(database, flagged=flagged, history=history)
+        print_records(
+            listing.records,
+            output_format,
+            listing.columns,
+            (*_TABLE[:-1], "model_version", _TABLE[-1]) if history else _TABLE,
+        )
         if waiting := jobs.waiting(database):
             tell(f"Still waiting for analysis, and not listed: {waiting}")
 

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from fundus_node.cli import analyze, audit, demo, models, service
+from fundus_node.cli import analyze, audit, demo, models, service, store
 from fundus_node.errors import FundusNodeError
 
 
@@ -28,6 +28,10 @@ for command in (
     service.backfill,
     service.doctor,
     service.serve,
+    store.backup,
+    store.move_store,
+    store.reanalyze,
+    store.restore,
 ):
     cli.add_command(command)
 
@@ -39,5 +43,5 @@ def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
         cli(prog_name="fundus-node")
-    except FundusNodeError as error:
+    except (FundusNodeError, OSError) as error:
         sys.exit(f"Error: {error}")

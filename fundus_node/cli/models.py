@@ -105,7 +105,6 @@ def evaluate(
     device: str | None,
 ) -> None:
     """Measure a model on labelled photographs; writes metrics.json and report.html."""
-    from fundus_node.batch import make_folder
     from fundus_node.training import labels, report
     from fundus_node.training.cases import examine
     from fundus_node.vision.bundle import Bundle
@@ -114,7 +113,7 @@ def evaluate(
     warnings.simplefilter("ignore")
     rows = labels.in_splits(labels.read_index(data, sources), splits)
     bundle = Bundle.open(model)
-    make_folder(out)
+    out.mkdir(parents=True, exist_ok=True)
     with progress() as advance:
         cases = examine(rows, bundle, choose_device(device or "auto"), advance, stress=stress)
     for line in report.write(cases, bundle, out):

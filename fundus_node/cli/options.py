@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import click
 if TYPE_CHECKING:
     from fundus_node.config import Config
 
+DAY = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -28,3 +30,10 @@ output_format = click.option(
 )
 model = click.option("--model", type=FOLDER, help="A model bundle, in place of the shipped one.")
 device = click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), help="[default: auto]")
+
+
+def act_as_owner(config: "Config") -> None:
+    """Files that another user made in data_dir would be unreadable to the node."""
+    os.umask(0o077)
+    if config.data_dir.exists() and config.data_dir.stat().st_uid != os.geteuid():
+        raise click.UsageError(f"run this as the user who owns {config.data_dir}")

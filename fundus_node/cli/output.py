@@ -68,9 +68,11 @@ def tell(message: str) -> None:
 def progress() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on a terminal; in a log file, a line for each tenth of a long task."""
     if not sys.stderr.isatty():
+        tenths: dict[tuple[str, int], int] = {}
 
         def line(task: str, done: int, total: int) -> None:
-            if total >= 10 and done * 10 // total > (done - 1) * 10 // total:
+            if total >= 100 and done * 10 // total != tenths.get((task, total), 0):
+                tenths[task, total] = done * 10 // total
                 tell(f"{task} {done}/{total}")
 
         yield line

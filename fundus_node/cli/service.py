@@ -12,17 +12,31 @@ from fundus_node.cli.output import printable, progress
 if TYPE_CHECKING:
     from fundus_node.config import Config
 
-_DAY = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
+_ROLES = ("receiver", "worker", "forwarder", "web")
 
 
 @click.command()
 @options.config
-def serve(config: "Config") -> None:
+@click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    type=click.Choice(_ROLES),
+    default=_ROLES,
+    help="Run only these.",
+)
+def serve(config: "Config", roles: tuple[str, ...]) -> None:
     """Run the node until SIGTERM or Ctrl-C."""
     from fundus_node.node import logs, service
+    from fundus_node.node.supervisor import Duty, Role
+
+    def web(duty: Duty) -> None:
+        from fundus_node.web import server  # in its own process only
+
+        server.serve(config, duty)
 
     logs.configure()
-    service.serve(config)
+    service.serve(config, roles, [Role("web", web)] if "web" in roles else [])
 
 
 @click.command()
@@ -44,8 +58,8 @@ def doctor(config: "Config") -> None:
 
 @click.command()
 @options.config
-@click.option("--since", type=_DAY, required=True, help="First study date.")
-@click.option("--until", type=_DAY, help="Last study date.  [default: today]")
+@click.option("--since", type=options.DAY, required=True, help="First study date.")
+@click.option("--until", type=options.DAY, help="Last study date.  [default: today]")
 @click.option("--from", "archive", help="The destination to ask, if there are several.")
 @click.option("--method", type=click.Choice(["get", "move"]), help="[default: get, if offered]")
 @click.option(
@@ -70,6 +84,7 @@ def backfill(
     first, last = since.date(), (until or datetime.now()).date()
     if last < first:
         raise click.UsageError("--until is before --since")
+    options.act_as_owner(config)
     logs.configure("warning")
     with progress() as advance:
         tally = run(config, Plan(first, last, archive, method, rate, send_results, again), advance)

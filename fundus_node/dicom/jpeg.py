@@ -62,7 +62,8 @@ def _frame(stream: bytes) -> _Frame:
             break
         kind, start = marker[1][0], marker.end()
         if kind in _FRAME_MARKERS:
-            found = (kind, *struct.unpack_from(">BHHB", stream, start + 2))
+            bits, rows, columns, components = struct.unpack_from(">BHHB", stream, start + 2)
+            found = (kind, bits, rows, columns, components)
         at = start + int.from_bytes(stream[start : start + 2])
         segment = stream[marker.start() : at]
         if segment[4:9] == b"JFIF\0":

@@ -2,6 +2,8 @@
 
 import io
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pydicom
 from pydicom import Dataset, uid
@@ -12,6 +14,7 @@ from fundus_node.dicom import limits
 from fundus_node.errors import UnreadableError
 
 _PREAMBLE = 132
+_TOO_MANY = "the header has too many elements"
 _TOO_DEEP = f"sequences are nested more than {limits.SEQUENCE_DEPTH} deep"
 
 
@@ -23,7 +26,7 @@ class _Metered(io.BytesIO):
     def read(self, size: int | None = -1, /) -> bytes:
         self.reads += 1
         if self.reads > limits.HEADER_READS:
-            raise UnreadableError("the header has too many elements")
+            raise UnreadableError(_TOO_MANY)
         return super().read(size)
 
 
@@ -34,46 +37,56 @@ def looks_like_dicom(data: bytes) -> bool:
     )
 
 
-def parse(data: bytes, *, pixels: bool = True) -> Dataset:
+def parse(data: bytes) -> Dataset:
+    """A file, with or without preamble and file meta group."""
     stream = _Metered(data[4:] if data[:4] == b"DICM" and data[128:132] != b"DICM" else data)
+    with _reading(stream):
+        stream.seek(_PREAMBLE if data[128:132] == b"DICM" else 0)
+        meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
+        syntax = meta.get("TransferSyntaxUID")
+        if syntax == uid.DeflatedExplicitVRLittleEndian:
+            stream, syntax = _inflated(stream), None
+        stream.seek(0)
+        dataset = pydicom.dcmread(stream, force=True)
+        dataset.file_meta.TransferSyntaxUID = syntax or _syntax_of(dataset)
+        _check_depth(dataset, 0)
+    return dataset
+
+
+def parse_header(body: bytes, syntax: str) -> Dataset:
+    """A dataset as the network carries it, up to its pixels."""
+    stream = _Metered(body)
+    with _reading(stream):
+        if syntax == uid.DeflatedExplicitVRLittleEndian:
+            stream = _inflated(stream)
+        encoding = (syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian)
+        dataset = read_dataset(stream, *encoding, stop_when=lambda tag, *_: tag >> 16 >= 0x7FE0)
+        _check_depth(dataset, 0)
+    return dataset
+
+
+@contextmanager
+def _reading(stream: _Metered) -> Iterator[None]:
     try:
-        dataset = _read(stream, pixels)
+        yield
     except UnreadableError:
         raise
     except RecursionError:
         raise UnreadableError(_TOO_DEEP) from None
     except Exception as error:  # pydicom raises many kinds, and their text can quote the header
-        if stream.reads > limits.HEADER_READS:
-            raise UnreadableError("the header has too many elements") from None
+        if stream.reads > limits.HEADER_READS:  # pydicom wrapped our own error
+            raise UnreadableError(_TOO_MANY) from None
         raise UnreadableError(f"the DICOM header is damaged ({type(error).__name__})") from None
-    _check_depth(dataset, 0)
-    return dataset
 
 
-def _read(stream: _Metered, pixels: bool) -> Dataset:
-    stream.seek(_PREAMBLE if stream.getvalue()[128:132] == b"DICM" else 0)
-    meta = read_dataset(stream, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
-    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
-        return _read_deflated(stream, pixels)
-    stream.seek(0)
-    dataset = pydicom.dcmread(stream, force=True, stop_before_pixels=not pixels)
-    if not dataset.file_meta.get("TransferSyntaxUID"):
-        dataset.file_meta.TransferSyntaxUID = _syntax_of(dataset)
-    return dataset
-
-
-def _read_deflated(stream: _Metered, pixels: bool) -> Dataset:
+def _inflated(stream: _Metered) -> _Metered:
     """pydicom would inflate without bound."""
-    start, inflater = stream.tell(), zlib.decompressobj(-zlib.MAX_WBITS)
-    size = 0
-    while chunk := stream.read(1 << 14):  # counted first, so that a bomb is never held in memory
+    start, inflater, size = stream.tell(), zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (chunk := stream.read(1 << 14)):  # count, and hold nothing yet
         size += len(inflater.decompress(chunk))
         if size > limits.OBJECT_BYTES:
             raise UnreadableError(f"it inflates to more than {limits.OBJECT_BYTES >> 20} MiB")
-    inflated = _Metered(zlib.decompress(stream.getvalue()[start:], -zlib.MAX_WBITS))
-    dataset = pydicom.dcmread(inflated, force=True, stop_before_pixels=not pixels)
-    dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    return dataset
+    return _Metered(zlib.decompress(stream.getvalue()[start:], -zlib.MAX_WBITS))
 
 
 def _syntax_of(dataset: Dataset) -> uid.UID:

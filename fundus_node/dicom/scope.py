@@ -54,8 +54,8 @@ def exclusion(dataset: Dataset) -> str | None:
         return "one of this node's own results"
     sop_class = text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID")
     if sop_class and sop_class not in ANALYSED_CLASSES:
-        known = uid.UID_dictionary.get(sop_class)
-        return f"not a colour photograph: {known[0] if known else 'a private SOP class'}"
+        known = uid.UID(sop_class)
+        return f"not a colour photograph: {known.name if known.keyword else 'a private SOP class'}"
     reason = _channels(dataset) or _terms(dataset) or _coded(dataset)
     return f"not an ordinary colour fundus photograph: {reason}" if reason else None
 

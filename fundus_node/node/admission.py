@@ -18,9 +18,7 @@ class Refusal:
 
 
 def admit(config: Config, calling: str, called: str, host: str) -> Source | Refusal:
-    address = ip_address(host)
-    address = getattr(address, "ipv4_mapped", None) or address
-    source = _source(config.sources, calling, address)
+    source = source_of(config.sources, calling, host)
     if source is None:
         remedy = "if it may send, add a [[sources]] entry with this ae_title and host"
         if config.sources:
@@ -32,7 +30,9 @@ def admit(config: Config, calling: str, called: str, host: str) -> Source | Refu
     return source
 
 
-def _source(sources: Sequence[Source], calling: str, address: Address) -> Source | None:
+def source_of(sources: Sequence[Source], calling: str, host: str) -> Source | None:
+    address = ip_address(host)
+    address = getattr(address, "ipv4_mapped", None) or address
     if not sources:
         return Source(host=str(address)) if address.is_loopback else None
     # An entry that names the device says more about it than one for its whole network.

@@ -1,6 +1,5 @@
 """Bring an archive's photographs into the store, a day at a time. The node analyses them."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -16,6 +15,7 @@ from fundus_node.node.signals import Bells
 from fundus_node.store import backfill as ledger
 from fundus_node.store.database import Database, open_store
 from fundus_node.store.spool import Spool
+from fundus_node.store.transfer import occupying
 
 _LEAVE_FREE_BYTES = 2 << 30  # for live images
 
@@ -44,11 +44,10 @@ class Tally:
 
 
 def run(config: Config, plan: Plan, progress: Callable[[str, int, int], None]) -> Tally:
-    os.umask(0o077)
     peer, tally = _peer(config, plan.archive), Tally()
     days = [plan.first + timedelta(n) for n in range((plan.last - plan.first).days + 1)]
     spool = Spool(config.data_dir)
-    with open_store(config, create=True) as database:
+    with open_store(config, create=True) as database, occupying(config.data_dir):
         spool.prepare()
         finished = {} if plan.again else ledger.finished_days(database, peer.name)
         mirrored = any(s.mirrored and s.ae_title == peer.ae_title for s in config.sources)

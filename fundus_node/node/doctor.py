@@ -12,17 +12,17 @@ from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 
-from cryptography import x509
 from pydicom import uid
 from pynetdicom.presentation import build_context
 
+from fundus_node.certificates import expiries
 from fundus_node.config import ClientTls, Config, Content, Destination, ServerTls
 from fundus_node.dicom.sr import SR_CLASSES
 from fundus_node.errors import FundusNodeError
 from fundus_node.node import network
 from fundus_node.node.senders import PLAIN_SYNTAXES, StowSender
 from fundus_node.node.tls import client_context, server_context
-from fundus_node.store import jobs, outbox
+from fundus_node.store import jobs, outbox, status
 from fundus_node.store.database import Database, open_store
 from fundus_node.store.spool import RESERVE_BYTES, Spool
 from fundus_node.vision.bundle import Bundle
@@ -63,14 +63,14 @@ def examine(config: Config) -> Iterator[Check]:
     probes: list[tuple[str, Callable[[], Iterator[Finding]], str]] = [
         ("configuration", partial(_configuration, config), ""),
         ("disk", partial(_disk, config.data_dir), "let the node's user reach data_dir"),
+        ("retention", partial(_retention, config), ""),
         ("database", partial(_database, config), "check database_url, and that the server runs"),
         ("models", partial(_models, config), "restore the bundle, or correct model_dir or device"),
         ("port", partial(_port, config), "set dicom.host to an address of this machine"),
     ]
-    for owner, tls in [("node", config.dicom.tls), *((d.name, d.tls) for d in config.destinations)]:
-        if tls:
-            remedy = "give PEM files that the node's user can read, with a key that has no password"
-            probes.append((f"certificates of {owner}", partial(_certificates, tls), remedy))
+    for owner, tls in config.tls_users():
+        remedy = "give PEM files that the node's user can read, with a key that has no password"
+        probes.append((f"certificates of {owner}", partial(_certificates, tls), remedy))
     for to in config.destinations:
         remedy = "check its address and credentials, and that it runs and allows this node"
         probes.append((f"destination {to.name}", partial(_destination, config, to), remedy))
@@ -113,13 +113,29 @@ def _disk(data_dir: Path) -> Iterator[Finding]:
     yield level, f"{free / _GIB:.1f} GiB free for {data_dir}", remedy
 
 
+def _retention(config: Config) -> Iterator[Finding]:
+    passed_on = any(Content.ORIGINAL in destination.send for destination in config.destinations)
+    only_copy = [s.ae_title or s.host for s in config.sources if not s.keeps_copy]
+    if passed_on or (config.sources and not only_copy):
+        yield Level.OK, f"unflagged pixels are purged after {config.retention.days:g} days", None
+    else:
+        senders = ", ".join(only_copy) or "this machine"
+        finding = f"pixels from {senders} will pile up: they may be the only copy"
+        yield (
+            Level.WARN,
+            finding,
+            'add "original" to a destination\'s send, or keeps_copy = true to the source',
+        )
+
+
 def _database(config: Config) -> Iterator[Finding]:
     if Database(config).is_new():
         yield Level.OK, "no tables yet; `serve` will make them", None
         return
     with open_store(config, create=False) as database:
         yield Level.OK, f"open; waiting for analysis: {jobs.waiting(database)}", None
-        for (name, state), count in outbox.undelivered_counts(database).items():
+        for (name, state), backlog in status.delivery_backlogs(database).items():
+            count = backlog.count
             if name not in (destination.name for destination in config.destinations):
                 remedy = "give a destination that name again"
                 yield (
@@ -158,10 +174,7 @@ def _certificates(tls: ServerTls | ClientTls) -> Iterator[Finding]:
         server_context(tls)
     else:
         client_context(tls)
-    for path in (path for name, path in tls if path and name != "key"):
-        ends = [c.not_valid_after_utc for c in x509.load_pem_x509_certificates(path.read_bytes())]
-        # Every link of a chain is needed, but any one of a list of authorities will do.
-        end = min(ends) if path == tls.certificate else max(ends)
+    for path, end in expiries(tls).items():
         days = (end - datetime.now(UTC)).days
         level = Level.OK if days > _WARN_DAYS else Level.WARN if days >= 0 else Level.FAIL
         remedy = None if level is Level.OK else "renew it, and restart the node"

@@ -2,13 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable
 
-from fundus_node.config import Config, Destination
+from structlog.contextvars import bind_contextvars
+
+from fundus_node.config import Config
 from fundus_node.errors import ConfigError, PeerError
 from fundus_node.node.logs import describe, log
 from fundus_node.node.senders import Answer, Sender, sender_for
-from fundus_node.node.signals import Bell, Bells, Stop
+from fundus_node.node.signals import Bell, Bells
+from fundus_node.node.supervisor import Duty
 from fundus_node.store import outbox
 from fundus_node.store.database import Database
 from fundus_node.store.outbox import Delivery, State
@@ -17,41 +19,42 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _LINGER_SECONDS = 3  # an idle association costs CPU at both ends
 
 
-def forward(
-    config: Config, database: Database, bells: Bells, stop: Stop, ready: Callable[[], None]
-) -> None:
+def forward(config: Config, bells: Bells, duty: Duty) -> None:
     threads = [
-        threading.Thread(target=_serve, args=(database, to, sender_for(config, to), bell, stop))
+        threading.Thread(target=_serve, args=(duty, to.name, sender_for(config, to), bell))
         for to, bell in zip(config.destinations, bells.destinations, strict=True)
     ]
     for thread in threads:
         thread.start()
-    ready()
+    duty.ready()
     for thread in threads:
         thread.join()
 
 
-def _serve(database: Database, to: Destination, sender: Sender, bell: Bell, stop: Stop) -> None:
+def _serve(duty: Duty, name: str, sender: Sender, bell: Bell) -> None:
+    bind_contextvars(role="forwarder", destination=name)
     pause, last_sent, last_trouble = _FIRST_PAUSE, 0.0, None
-    while not stop:
+    while not duty.stop:
         trouble = None
         try:
-            due = outbox.due(database, to.name)
-            for delivery in due:
-                if stop or (trouble := _deliver(database, sender, delivery)):
+            claimed = outbox.claim(duty.database, name, duty.owner)
+            for delivery in claimed:
+                if duty.stop or (trouble := _deliver(duty.database, sender, delivery)):
                     break
                 pause, last_sent, last_trouble = _FIRST_PAUSE, time.monotonic(), None
-            if not due:
+            if trouble:
+                outbox.give_back(duty.database, name, duty.owner, trouble)
+            elif not claimed:
                 if time.monotonic() > last_sent + _LINGER_SECONDS:
                     sender.close()
-                bell.wait(1, stop)
+                bell.wait(1, duty.stop)
         except Exception as error:  # this thread must outlive any fault
             trouble = describe(error)
         if trouble:
             if trouble != last_trouble:
-                log.warning("delivery delayed", destination=to.name, error=trouble)
+                log.warning("delivery delayed", error=trouble)
             sender.close()
-            stop.sleep(pause)
+            duty.stop.sleep(pause)
             pause, last_trouble = min(pause * 2, _LONGEST_PAUSE), trouble
     sender.close()
 
@@ -62,12 +65,18 @@ def _deliver(database: Database, sender: Sender, delivery: Delivery) -> str | No
         answer = sender.send(delivery.outgoing)
     except (PeerError, ConfigError) as error:
         return str(error)
+    except OSError as error:  # such as a spool that is not mounted
+        answer = Answer(State.PENDING, f"could not be read: {describe(error)}")
     except Exception as error:  # the edge of a job: this object is at fault, not the destination
         answer = Answer(State.PARKED, f"could not be sent: {describe(error)}")
     outbox.settle(database, delivery, answer.state, answer.detail)
     if answer.state is State.PENDING:
         return answer.detail
     write = log.info if answer.state is State.DELIVERED else log.error
-    where = {"image": delivery.image_id, "destination": delivery.destination}
-    write(str(answer.state), **where, kind=delivery.outgoing.kind, detail=answer.detail)
+    write(
+        str(answer.state),
+        image=delivery.image_id,
+        kind=delivery.outgoing.kind,
+        detail=answer.detail,
+    )
     return None

@@ -1,15 +1,12 @@
 """Take in one object: answer success only once its file and its job are durable."""
 
-from typing import cast
-
 from pydicom import Dataset
-from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.events import Event
 
 from fundus_node.config import Config, Content
 from fundus_node.dicom import scope
 from fundus_node.dicom.header import Header, read_header
-from fundus_node.dicom.parse import parse
+from fundus_node.dicom.parse import parse_header
 from fundus_node.dicom.write import file_meta
 from fundus_node.errors import UnreadableError
 from fundus_node.node.logs import describe, log
@@ -39,7 +36,7 @@ class Intake:
         peer = event.assoc.remote
         try:
             try:
-                self._store(event, peer["ae_title"], mirrored)
+                self._store(event, peer["ae_title"], peer["address"], mirrored)
             except _RefusedError as refusal:
                 log.warning("object refused", source=peer["ae_title"], reason=refusal.reason)
                 remedy = "the sender still holds it; export it again, or ask the device's maker"
@@ -52,21 +49,21 @@ class Intake:
             return _status(OUT_OF_RESOURCES, "the node cannot store it now")
         return _status(SUCCESS)
 
-    def _store(self, event: Event, calling_ae_title: str, mirrored: bool) -> None:
+    def _store(self, event: Event, calling_ae_title: str, address: str, mirrored: bool) -> None:
         body, syntax = event.encoded_dataset(include_meta=False), str(event.context.transfer_syntax)
-        request = cast(C_STORE, event.request)
-        sop_class, instance = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
         try:
-            dataset = parse(file_meta(sop_class, instance, syntax) + body, pixels=False)
+            dataset = parse_header(body, syntax)
             header = read_header(dataset)
         except UnreadableError as error:
             raise _RefusedError(NOT_UNDERSTOOD, str(error)) from None
-        _check(header, sop_class)
+        _check(header, str(event.request.AffectedSOPClassUID))
 
         digest = digest_of(body)
         meta = file_meta(header.sop_class_uid, header.sop_instance_uid, syntax)
         file = self._spool.add(digest, meta, body, reserve=RESERVE_BYTES)
-        arrival = arrivals.Arrival(header, digest, file, syntax, calling_ae_title, mirrored)
+        arrival = arrivals.Arrival(
+            header, digest, file, syntax, calling_ae_title, address, mirrored
+        )
         # Our own results, passed on, could circle between node and PACS for ever.
         pass_on_to = [] if scope.is_own(dataset) else self._pass_on_to
         image_id, what = arrivals.record(self._database, arrival, pass_on_to)

@@ -20,10 +20,11 @@ from fundus_node.config import Destination, load_config
 from fundus_node.dicom.sr import SR_CLASSES
 from fundus_node.errors import PeerError
 from fundus_node.node import network
-from fundus_node.store import jobs, outbox, queries
+from fundus_node.store import jobs, queries, status
 from fundus_node.store.database import open_store
 
 _HOST = "127.0.0.1"
+_ROLES = ("--role=receiver", "--role=worker", "--role=forwarder")
 _PATIENCE_SECONDS = 60
 _CONFIG = """
 data_dir = "data"
@@ -64,7 +65,8 @@ def rehearse(samples: Sequence[Path]) -> list[Result]:
         config = load_config(settings)
         with log.open("w") as errors:
             node = subprocess.Popen(
-                [sys.executable, "-m", "fundus_node", "serve", "--config", settings], stderr=errors
+                [sys.executable, "-m", "fundus_node", "serve", "--config", settings, *_ROLES],
+                stderr=errors,
             )
 
         def wait_until(done: Callable[[], bool]) -> None:
@@ -79,7 +81,7 @@ def rehearse(samples: Sequence[Path]) -> list[Result]:
             uids = _send(samples, config.dicom.ae_title, config.dicom.port)
             with open_store(config, create=False) as database:
                 wait_until(
-                    lambda: not jobs.waiting(database) and not outbox.undelivered_counts(database)
+                    lambda: not jobs.waiting(database) and not status.delivery_backlogs(database)
                 )
                 records = {r["sop_instance_uid"]: r for r in queries.audit(database).records}
         finally:
@@ -99,8 +101,8 @@ def _send(samples: Sequence[Path], ae_title: str, port: int) -> list[str]:
     association = network.associate("DEMO_CAMERA", node, contexts)
     try:
         for path in samples:
-            if (status := association.send_c_store(path)).get("Status") != 0:
-                raise PeerError(f"the node refused {path.name}: {status.get('ErrorComment')}")
+            if (answer := association.send_c_store(path)).get("Status") != 0:
+                raise PeerError(f"the node refused {path.name}: {answer.get('ErrorComment')}")
     finally:
         association.release()
     return [header.SOPInstanceUID for header in headers]

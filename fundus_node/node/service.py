@@ -1,58 +1,91 @@
 """The running node: which roles it has, and what each is given."""
 
 import os
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from fundus_node.analysis import Analyzer, usable_cores
 from fundus_node.config import Config
+from fundus_node.node import chores
 from fundus_node.node.forwarder import forward
-from fundus_node.node.logs import log
+from fundus_node.node.logs import describe, log
 from fundus_node.node.receiver import Receiver
 from fundus_node.node.signals import Bell, Bells
 from fundus_node.node.supervisor import Duty, Role, Supervisor
 from fundus_node.node.worker import Worker
 from fundus_node.store.database import open_store
 from fundus_node.store.spool import Spool
+from fundus_node.store.transfer import occupying
 from fundus_node.vision.bundle import Bundle
-from fundus_node.vision.engines import choose_device
+from fundus_node.vision.engines import Device, choose_device
 
 _MOST_WORKERS = 8  # by default; more than one receiver can feed
+_GPU_DEATHS = 2
 
 
-def serve(config: Config) -> None:
-    """Run until SIGTERM or SIGINT."""
+def serve(config: Config, names: Collection[str], more: Sequence[Role] = ()) -> None:
+    """Run the named roles, and `more`, until SIGTERM or SIGINT."""
     os.umask(0o077)
-    bundle = Bundle.open(config.model_dir)
-    device = choose_device(config.device)
-    log.info("inference", engine=str(device), model_version=bundle.version)
-    workers = config.workers or (1 if device.gpu else min(usable_cores(), _MOST_WORKERS))
+    roles, workers = list(more), 0
+    if "worker" in names:
+        bundle, device = Bundle.open(config.model_dir), choose_device(config.device)
+        log.info("inference", engine=str(device), model_version=bundle.version)
+        workers = config.workers or (1 if device.gpu else min(usable_cores(), _MOST_WORKERS))
     bells = Bells(tuple(Bell() for _ in range(workers)), tuple(Bell() for _ in config.destinations))
-
-    def receiver(duty: Duty) -> None:
-        Receiver(config, duty.database, bells).run(duty.stop, duty.ready)
-
-    def worker(bell: Bell, duty: Duty) -> None:
-        analyzer = Analyzer(bundle, device, config.thresholds.model_dump(exclude_none=True))
-        Worker(config, duty.database, analyzer, bells, duty.owner).run(duty.stop, bell, duty.ready)
-
-    def forwarder(duty: Duty) -> None:
-        forward(config, duty.database, bells, duty.stop, duty.ready)
+    if "receiver" in names:
+        roles.append(Role("receiver", partial(_receiver, config, bells)))
+        roles.append(Role("retention", partial(_retention, config)))
+    roles += [
+        Role("worker", partial(_worker, config, bundle, device, bells, b)) for b in bells.workers
+    ]
+    if not config.destinations:
+        log.info("shadow mode: no destinations, so results are recorded but not sent")
+    elif "forwarder" in names:
+        roles.append(Role("forwarder", partial(_forwarder, config, bells)))
 
     def ready() -> None:
         dicom = config.dicom
-        log.info(
-            "ready", ae_title=dicom.ae_title, host=dicom.host, port=dicom.port, workers=workers
+        listening = (
+            f"{dicom.ae_title} at {dicom.host}:{dicom.port}" if "receiver" in names else None
         )
+        log.info("ready", roles=[role.name for role in roles], listening=listening)
 
-    roles = [
-        Role("receiver", receiver),
-        *(Role("worker", partial(worker, b)) for b in bells.workers),
-    ]
-    if config.destinations:
-        roles.append(Role("forwarder", forwarder))
-    else:
-        log.info("shadow mode: no destinations, so results are recorded but not sent")
-    with open_store(config, create=True) as database:
+    with open_store(config, create=True) as database, occupying(config.data_dir):
         Spool(config.data_dir).prepare()
+        if database.file is None and {"worker", "forwarder"}.intersection(names):
+            roles.append(Role("relay", partial(_relay, bells)))
         Supervisor(config, database).run(roles, ready)
     log.info("stopped")
+
+
+def _receiver(config: Config, bells: Bells, duty: Duty) -> None:
+    Receiver(config, duty.database, bells).run(duty.stop, duty.ready)
+
+
+def _worker(
+    config: Config, bundle: Bundle, device: Device, bells: Bells, bell: Bell, duty: Duty
+) -> None:
+    def gpu_failed(why: str) -> None:
+        log.error("the GPU failed; the CPU takes over until the node is restarted", error=why)
+
+    if device.gpu and duty.deaths >= _GPU_DEATHS:  # a driver can crash or hang, and raise nothing
+        gpu_failed(f"its worker died {duty.deaths} times")
+        device = choose_device("cpu")
+    overrides = config.thresholds.model_dump(exclude_none=True)
+    analyzer = Analyzer(bundle, device, overrides, lambda error: gpu_failed(describe(error)))
+    duty.ready()
+    Worker(config, duty.database, analyzer, bells, duty.owner).run(duty.stop, bell)
+
+
+def _forwarder(config: Config, bells: Bells, duty: Duty) -> None:
+    forward(config, bells, duty)
+
+
+def _retention(config: Config, duty: Duty) -> None:
+    duty.ready()
+    chores.purge_regularly(config, duty.database, duty.stop)
+
+
+def _relay(bells: Bells, duty: Duty) -> None:
+    duty.ready()
+    chores.relay_notices(duty.database, bells, duty.stop)

@@ -14,9 +14,10 @@ from structlog.contextvars import bind_contextvars
 
 from fundus_node.config import Config
 from fundus_node.errors import ConfigError, StoreError
+from fundus_node.node import systemd
 from fundus_node.node.logs import describe, log
 from fundus_node.node.signals import Stop
-from fundus_node.store import jobs
+from fundus_node.store import leases
 from fundus_node.store.database import Database
 
 _FORK = multiprocessing.get_context("fork")  # safe: the supervisor has no threads
@@ -30,7 +31,8 @@ class Duty:
 
     database: Database
     stop: Stop
-    owner: str  # names the jobs that this process claims
+    owner: str  # names what this process claims
+    deaths: int  # of its predecessors in this role
     ready: Callable[[], None]
 
 
@@ -47,6 +49,7 @@ class _Child:
     process: BaseProcess
     news: Connection  # None once it is ready, or why it could not start
     started: float
+    deaths: int
 
 
 class Supervisor:
@@ -62,22 +65,26 @@ class Supervisor:
                 self._children.append(self._start(role))
             if all(self._await(child, stop) for child in self._children):
                 ready()
+                systemd.notify("READY=1")
             while not stop:
                 wait([stop, *(child.process.sentinel for child in self._children)], _TICK_SECONDS)  # type: ignore[list-item]
                 if not stop:
                     self._tend(stop)
+                    systemd.notify("WATCHDOG=1")
         finally:
+            systemd.notify("STOPPING=1")
             self._stop_all()
 
-    def _start(self, role: Role) -> _Child:
+    def _start(self, role: Role, deaths: int = 0) -> _Child:
         owner = uuid.uuid4().hex
         news, tell = _FORK.Pipe(duplex=False)
         self._database.close()  # a connection must not cross a fork
-        arguments = (self._config, role, owner, os.getpid(), tell)
+        arguments = (self._config, role, owner, deaths, os.getpid(), tell)
         process = _FORK.Process(target=_live, args=arguments, name=role.name)
         process.start()
         tell.close()
-        return _Child(role, owner, process, news, time.monotonic())
+        log.info("started", role=role.name, pid=process.pid)
+        return _Child(role, owner, process, news, time.monotonic(), deaths)
 
     def _await(self, child: _Child, stop: Stop) -> bool:
         while not child.news.poll(0.2):
@@ -100,16 +107,16 @@ class Supervisor:
             self._release(child, at_fault=True)
             stop.sleep(max(child.started + 0.5 - time.monotonic(), 0))
             child.news.close()
-            self._children[n] = self._start(child.role)
+            self._children[n] = self._start(child.role, child.deaths + 1)
         self._renew()
 
     def _renew(self) -> None:
         with contextlib.suppress(StoreError):  # the workers report it
-            jobs.renew(self._database, [child.owner for child in self._children])
+            leases.renew(self._database, [child.owner for child in self._children])
 
     def _release(self, child: _Child, at_fault: bool) -> None:
         with contextlib.suppress(StoreError):  # then the lease runs out instead
-            jobs.release(self._database, child.owner, at_fault=at_fault)
+            leases.release(self._database, child.owner, at_fault=at_fault)
 
     def _stop_all(self) -> None:
         for child in self._children:
@@ -120,14 +127,16 @@ class Supervisor:
             if child.process.is_alive():
                 child.process.kill()
                 child.process.join()
-                self._release(child, at_fault=False)
+            self._release(child, at_fault=False)
 
 
-def _live(config: Config, role: Role, owner: str, parent: int, tell: Connection) -> None:
+def _live(
+    config: Config, role: Role, owner: str, deaths: int, parent: int, tell: Connection
+) -> None:
+    stop = Stop(parent)
     bind_contextvars(role=role.name)
     try:
-        database = Database(config)
-        role.run(Duty(database, Stop(parent), owner, lambda: tell.send(None)))
+        role.run(Duty(Database(config), stop, owner, deaths, lambda: tell.send(None)))
     except Exception as error:  # the edge of a process: a plain traceback could quote a header
         log.error("process failed", error=describe(error))
         tell.send(describe(error))

@@ -1,6 +1,8 @@
 """Claim images, analyse them, and commit each verdict with what it sends."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 from pydicom import uid
 
@@ -12,7 +14,7 @@ from fundus_node.dicom.write import Document
 from fundus_node.errors import StoreError
 from fundus_node.node.logs import describe, log
 from fundus_node.node.signals import Bell, Bells, Stop
-from fundus_node.store import jobs
+from fundus_node.store import jobs, leases
 from fundus_node.store.database import Database
 from fundus_node.store.jobs import Job
 from fundus_node.store.outbox import Outgoing
@@ -21,6 +23,7 @@ from fundus_node.verdict import Frame, overall
 from fundus_node.vision.preprocess import Image
 
 MOST_ATTEMPTS = 4
+_WAIT_FOR_FILE = timedelta(days=1)
 
 
 class Worker:
@@ -34,22 +37,30 @@ class Worker:
         self._bells = bells
         self._owner = owner
 
-    def run(self, stop: Stop, bell: Bell, ready: Callable[[], None]) -> None:
-        ready()
+    def run(self, stop: Stop, bell: Bell) -> None:
         interrupted = False
         while not stop:
             try:
                 if interrupted:
-                    jobs.release(self._database, self._owner, at_fault=False)
+                    leases.release(self._database, self._owner)
                     interrupted = False
                 if claimed := jobs.claim(self._database, self._owner, self._analyzer.batch):
-                    self._work(claimed)
+                    self._work([job for job in claimed if not self._postponed(job)])
                 else:
                     bell.wait(1, stop)
             except StoreError as error:
                 log.error("work interrupted", error=describe(error))
                 interrupted = True
                 stop.sleep(1)
+
+    def _postponed(self, job: Job) -> bool:
+        """A spool that is not mounted here, or not yet, is no fault of the image."""
+        patient = datetime.now(UTC) < job.queued_at + _WAIT_FOR_FILE
+        if os.access(self._spool.path(job.file), os.R_OK) or not patient:
+            return False
+        log.error("file not in the spool", image=job.image_id)
+        jobs.postpone(self._database, job)
+        return True
 
     def _work(self, claimed: Sequence[Job]) -> None:
         requests = [Request(self._spool.path(job.file), job.mirrored) for job in claimed]
@@ -59,7 +70,7 @@ class Worker:
             if n not in shown or overall([shown[n][0].verdict, frame.verdict]) is frame.verdict:
                 shown[n] = (frame, image)
 
-        if claimed[0].attempts > MOST_ATTEMPTS:  # such a job is claimed alone
+        if claimed and claimed[0].attempts > MOST_ATTEMPTS:  # such a job is claimed alone
             reason = f"its analysis crashed or hung {MOST_ATTEMPTS} times"
             analyses = [failure(requests[0].path, reason, self._analyzer.bundle.version)]
         else:

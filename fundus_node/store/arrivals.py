@@ -10,6 +10,7 @@ from fundus_node.dicom.header import Header
 from fundus_node.store import outbox
 from fundus_node.store.database import Database, inserted_id, lock
 from fundus_node.store.jobs import Priority
+from fundus_node.store.notices import Notice, announce
 from fundus_node.store.schema import HEADER_COLUMNS, backfill_wanted, images, jobs, now
 from fundus_node.store.trail import Event, note
 
@@ -31,6 +32,7 @@ class Arrival:
     file: str
     transfer_syntax_uid: str
     calling_ae_title: str
+    calling_address: str
     mirrored: bool
 
 
@@ -43,6 +45,9 @@ def record(database: Database, arrival: Arrival, pass_on_to: Sequence[str]) -> t
         known = {row.sha256: row.id for row in connection.execute(_KNOWN, uid)}
         backfill_sends = connection.scalar(_WANTED, uid)
         if image_id := known.get(arrival.sha256):
+            connection.execute(
+                images.update().where(images.c.id == image_id).values(purged_at=None)
+            )
             note(connection, Event.DUPLICATE, image_id, calling_ae_title=arrival.calling_ae_title)
             return image_id, Event.DUPLICATE
 
@@ -54,13 +59,15 @@ def record(database: Database, arrival: Arrival, pass_on_to: Sequence[str]) -> t
             "file": arrival.file,
             "transfer_syntax_uid": arrival.transfer_syntax_uid,
             "calling_ae_title": arrival.calling_ae_title,
+            "calling_address": arrival.calling_address,
             "origin": "live" if live else "backfill",
             "mirrored": arrival.mirrored,
         }
         image_id = inserted_id(connection, _ADD_IMAGE, image)
-        priority = Priority.LIVE if live else Priority.BACKFILL
-        job = {"image_id": image_id, "priority": priority, "attempts": 0}
+        priority = Priority.LIVE if live else Priority.BACKGROUND
+        job = {"image_id": image_id, "priority": priority, "attempts": 0, "queued_at": now()}
         connection.execute(_ADD_JOB, job | {"send_results": live or backfill_sends})
+        announce(connection, Notice.JOB)
         if live and pass_on_to:
             original = outbox.Outgoing(
                 Content.ORIGINAL,

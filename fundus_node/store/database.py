@@ -13,6 +13,14 @@ from fundus_node.config import Config
 from fundus_node.errors import ConfigError, StoreError
 from fundus_node.store import schema
 
+SQLITE_FILE = "audit.sqlite3"
+# A server that vanishes without a word must become an error, not a wait.
+_POSTGRESQL = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 20_000,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+}
 _MIGRATIONS = Path(__file__).parent / "migrations"
 
 
@@ -23,7 +31,7 @@ class Database:
         url = _url(config)
         self._sqlite = url.get_backend_name() == "sqlite"
         self.file = Path(url.database or "") if self._sqlite else None
-        arguments = {"timeout": 20} if self._sqlite else {"connect_timeout": 5}
+        arguments = {"timeout": 20} if self._sqlite else _POSTGRESQL
         try:
             self._engine = sa.create_engine(
                 url, hide_parameters=True, pool_pre_ping=not self._sqlite, connect_args=arguments
@@ -54,6 +62,16 @@ class Database:
         except (exc.DBAPIError, exc.TimeoutError) as error:
             kind = type(getattr(error, "orig", error)).__name__
             raise StoreError(f"the audit store failed with {kind}") from None
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Every query sees the same moment."""
+        with self.read() as connection:
+            if self._sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
 
     def is_new(self) -> bool:
         if self.file and not self.file.exists():
@@ -119,7 +137,7 @@ def lock(connection: Connection, key: str) -> None:
 
 def _url(config: Config) -> sa.URL:
     if config.database_url is None:
-        return sa.URL.create("sqlite", database=str(config.data_dir / "audit.sqlite3"))
+        return sa.URL.create("sqlite", database=str(config.data_dir / SQLITE_FILE))
     try:
         url = sa.make_url(config.database_url.get_secret_value())
     except (exc.ArgumentError, ValueError):

@@ -1,25 +1,22 @@
 """The queue of images that wait for analysis."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from datetime import timedelta
+from dataclasses import dataclass, field, fields
+from datetime import datetime
 from enum import IntEnum
 
 import sqlalchemy as sa
 
-from fundus_node.store import outbox
+from fundus_node.store import leases, outbox
 from fundus_node.store.database import Database, inserted_id
-from fundus_node.store.schema import analyses, images, jobs, now
+from fundus_node.store.schema import Moment, analyses, images, jobs, now
 from fundus_node.store.trail import Event, note
-from fundus_node.verdict import Frame, Verdict, frame_records
-
-# Short, so that work resumes soon after a crash. The supervisor renews it for living workers.
-LEASE = timedelta(seconds=6)
+from fundus_node.verdict import Frame, Outcome, Verdict, frame_records
 
 
 class Priority(IntEnum):
     LIVE = 0
-    BACKFILL = 1
+    BACKGROUND = 1  # back-fill and re-analysis
 
 
 @dataclass(frozen=True)
@@ -31,13 +28,15 @@ class Job:
     attempts: int  # this one included
     file: str
     mirrored: bool
+    queued_at: datetime
+    started_at: datetime = field(default_factory=now)
 
 
 _FREE = (
     sa.select(*jobs.c["id", "image_id", "priority", "send_results"], jobs.c.attempts + 1)
-    .add_columns(images.c.file, images.c.mirrored)
+    .add_columns(images.c.file, images.c.mirrored, jobs.c.queued_at)
     .join(images)
-    .where(jobs.c.owner.is_(None) | (jobs.c.lease_until < sa.bindparam("now")))
+    .where(leases.is_free(jobs))
     .order_by(jobs.c.priority, jobs.c.id)
     .limit(sa.bindparam("most"))
     .with_for_update(skip_locked=True, of=jobs)
@@ -53,25 +52,39 @@ def claim(database: Database, owner: str, most: int) -> list[Job]:
         free = [Job(*row) for row in connection.execute(_FREE, {"now": now(), "most": most})]
         # A job that was tried before may be what killed a worker, so it runs alone.
         claimed = [job for job in free if job.attempts > 1][:1] or free
-        lease = {"owner": owner, "lease_until": now() + LEASE}
+        lease = leases.held_by(owner)
         for job in claimed:
             connection.execute(_TAKE, {"job": job.id, "attempts": job.attempts} | lease)
     return claimed
 
 
-def renew(database: Database, owners: Sequence[str]) -> None:
+def postpone(database: Database, job: Job) -> None:
+    """Leave it for a while, at no cost in attempts."""
+    later = leases.held_by("nobody") | {"job": job.id, "attempts": job.attempts - 1}
     with database.write() as connection:
-        held = jobs.update().where(jobs.c.owner.in_(owners))
-        connection.execute(held.values(lease_until=now() + LEASE))
+        connection.execute(_TAKE, later)
 
 
-def release(database: Database, owner: str, *, at_fault: bool) -> None:
-    """Give an owner's jobs back. The attempt counts only if the image may be the cause."""
-    attempts = jobs.c.attempts if at_fault else jobs.c.attempts - 1
+def queue_again(
+    database: Database, model_version: str, since: datetime | None, failed: bool, send_results: bool
+) -> int:
+    """Queue the held images that have no analysis by this model."""
+    seen = (analyses.c.image_id == images.c.id) & (analyses.c.model_version == model_version)
+    if failed:
+        seen &= analyses.c.outcome != Outcome.FAILED
+    job = {"priority": int(Priority.BACKGROUND), "send_results": send_results, "attempts": 0}
+    values = [sa.literal(now(), Moment()), *map(sa.literal, job.values())]
+    chosen = sa.select(images.c.id, *values).where(
+        images.c.purged_at.is_(None),
+        images.c.received_at >= since if since else sa.true(),
+        ~sa.exists().where(seen),
+        ~sa.exists().where(jobs.c.image_id == images.c.id),
+    )
+    insert = jobs.insert().from_select(
+        ["image_id", "queued_at", *job], chosen.order_by(images.c.id)
+    )
     with database.write() as connection:
-        connection.execute(
-            jobs.update().where(jobs.c.owner == owner).values(owner=None, attempts=attempts)
-        )
+        return connection.execute(insert, execution_options={"preserve_rowcount": True}).rowcount
 
 
 def finish(
@@ -83,8 +96,9 @@ def finish(
     results: Mapping[outbox.Outgoing, Sequence[str]],
 ) -> bool:
     """Commit the verdict with what it sends, and where. False if another worker was first."""
-    row = {field.name: getattr(verdict, field.name) for field in fields(Verdict)} | {
+    row = {part.name: getattr(verdict, part.name) for part in fields(Verdict)} | {
         "image_id": job.image_id,
+        "started_at": job.started_at,
         "analysed_at": now(),
         "flagged": verdict.flagged,
         "model_version": model_version,

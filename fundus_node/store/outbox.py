@@ -9,8 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from fundus_node.config import Content
-from fundus_node.store.database import Database, inserted_id
-from fundus_node.store.schema import deliveries, documents, now
+from fundus_node.store import leases
+from fundus_node.store.database import Database, inserted_id, lock
+from fundus_node.store.notices import Notice, announce
+from fundus_node.store.schema import deliveries, destinations, documents, now
 from fundus_node.store.trail import Event, note
 
 
@@ -46,22 +48,21 @@ _DUE = (
     .add_columns(*documents.c["sop_class_uid", "sop_instance_uid", "transfer_syntax_uid", "file"])
     .join(documents)
     .where(deliveries.c.state == State.PENDING, deliveries.c.destination == sa.bindparam("name"))
+    .where(leases.is_free(deliveries) | (deliveries.c.owner == sa.bindparam("me")))
     .order_by(deliveries.c.priority, deliveries.c.id)
     .limit(16)
+    .with_for_update(skip_locked=True, of=deliveries)
 )
-_SETTLE = (
-    deliveries.update()
-    .where(deliveries.c.id == sa.bindparam("delivery"), deliveries.c.state == State.PENDING)
-    .values(
-        attempts=deliveries.c.attempts + 1, priority=deliveries.c.priority + sa.bindparam("back")
-    )
+_TAKE = deliveries.update().where(deliveries.c.id == sa.bindparam("delivery"))
+_SETTLE = _TAKE.where(deliveries.c.state == State.PENDING).values(
+    attempts=deliveries.c.attempts + 1, priority=deliveries.c.priority + sa.bindparam("back")
 )
 
 
 def add(
     connection: sa.Connection,
     outgoing: Outgoing,
-    destinations: Sequence[str],
+    names: Sequence[str],
     image_id: int,
     analysis_id: int | None,
     priority: int,
@@ -73,16 +74,40 @@ def add(
         "state": State.PENDING,
         "priority": priority,
         "attempts": 0,
+        "queued_at": now(),
         "changed_at": now(),
     }
-    for name in destinations:
-        connection.execute(_ADD_DELIVERY, delivery | {"destination": name})
+    if names:
+        connection.execute(_ADD_DELIVERY, [delivery | {"destination": name} for name in names])
+        announce(connection, Notice.DELIVERY)
 
 
-def due(database: Database, destination: str) -> list[Delivery]:
-    with database.read() as connection:
-        rows = connection.execute(_DUE, {"name": destination}).all()
+def claim(database: Database, destination: str, owner: str) -> list[Delivery]:
+    with database.write() as connection:
+        rows = connection.execute(_DUE, {"name": destination, "me": owner, "now": now()}).all()
+        if rows:
+            connection.execute(
+                _TAKE, [{"delivery": row.id} | leases.held_by(owner) for row in rows]
+            )
     return [Delivery(row.id, row.image_id, destination, _outgoing(row)) for row in rows]
+
+
+def give_back(database: Database, destination: str, owner: str, why: str) -> None:
+    """After a failure, so that another host may try."""
+    mine = (deliveries.c.owner == owner) & (deliveries.c.destination == destination)
+    with database.write() as connection:
+        connection.execute(deliveries.update().where(mine).values(**leases.FREE, detail=why))
+        _count_failure(connection, destination, why)
+
+
+def _count_failure(connection: sa.Connection, destination: str, why: str | None) -> None:
+    lock(connection, f"destination {destination}")
+    latest = {"failed_at": now(), "last_failure": why}
+    count = destinations.update().where(destinations.c.name == destination)
+    if not connection.execute(
+        count.values(failures=destinations.c.failures + 1, **latest)
+    ).rowcount:
+        connection.execute(destinations.insert().values(name=destination, failures=1, **latest))
 
 
 def _outgoing(row: sa.Row[Any]) -> Outgoing:
@@ -94,7 +119,7 @@ def _outgoing(row: sa.Row[Any]) -> Outgoing:
 
 def settle(database: Database, delivery: Delivery, state: State, detail: str | None = None) -> None:
     """Record an attempt. What stays pending moves back, so that it cannot hold up the rest."""
-    change = {
+    change = leases.FREE | {
         "state": state,
         "detail": detail,
         "changed_at": now(),
@@ -105,6 +130,8 @@ def settle(database: Database, delivery: Delivery, state: State, detail: str | N
         if changed and state is not State.PENDING:
             where = {"delivery": delivery.id, "destination": delivery.destination}
             note(connection, Event(state), delivery.image_id, **where, detail=detail)
+        if state is State.PARKED:
+            _count_failure(connection, delivery.destination, detail)
 
 
 def retry_parked(database: Database, destination: str | None, ids: Sequence[int], user: str) -> int:
@@ -119,13 +146,3 @@ def retry_parked(database: Database, destination: str | None, ids: Sequence[int]
         if retried:
             note(connection, Event.RETRIED, None, deliveries=list(retried), user=user)
     return len(retried)
-
-
-def undelivered_counts(database: Database) -> dict[tuple[str, State], int]:
-    key = deliveries.c["destination", "state"]
-    query = sa.select(*key, sa.func.count().label("n")).group_by(*key)
-    with database.read() as connection:
-        rows = connection.execute(
-            query.where(deliveries.c.state.in_((State.PENDING, State.PARKED)))
-        )
-        return {(row.destination, State(row.state)): row.n for row in rows}

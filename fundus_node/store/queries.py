@@ -28,8 +28,8 @@ def _listing(database: Database, query: sa.Select[Any]) -> Listing:
     return Listing(list(query.selected_columns.keys()), records())
 
 
-def audit(database: Database, *, flagged: bool = False) -> Listing:
-    """Each analysed image, in order of arrival."""
+def audit(database: Database, *, flagged: bool = False, history: bool = False) -> Listing:
+    """Each image's latest analysis, or with `history` all of them, in order of arrival."""
     report = (documents.c.analysis_id == analyses.c.id) & (documents.c.kind == Content.SR)
     query = (
         sa.select(
@@ -38,12 +38,18 @@ def audit(database: Database, *, flagged: bool = False) -> Listing:
             *images.c["accession_number", "study_instance_uid", "calling_ae_title", "origin"],
             *analyses.c["outcome", "reason", "flagged", "tagged_side", "detected_side", "p_left"],
             *analyses.c["glaucoma_score", "refer", "refer_threshold", "vcdr", "model_version"],
-            analyses.c.frames,
+            *analyses.c["analysed_at", "frames"],
+            images.c.purged_at,
             documents.c.sop_instance_uid.label("sr_uid"),
         )
         .select_from(images.join(analyses).outerjoin(documents, report))
-        .order_by(analyses.c.image_id)
+        .order_by(analyses.c.image_id, analyses.c.id)
     )
+    if not history:
+        later = analyses.alias()
+        query = query.where(
+            ~sa.exists().where(later.c.image_id == images.c.id, later.c.id > analyses.c.id)
+        )
     return _listing(database, query.where(analyses.c.flagged == sa.true()) if flagged else query)
 
 

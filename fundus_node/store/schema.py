@@ -1,4 +1,4 @@
-"""The tables. Images, analyses, documents and events are only ever added to."""
+"""The tables. Analyses, documents and events never change; images only note a purge."""
 
 from datetime import UTC, datetime
 
@@ -30,6 +30,9 @@ class Moment(TypeDecorator[datetime]):
 
     impl = DateTime(timezone=True)
     cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
@@ -78,17 +81,21 @@ images = Table(
     Column("file", Text, nullable=False),
     Column("transfer_syntax_uid", Text, nullable=False),
     Column("calling_ae_title", Text, nullable=False),
+    Column("calling_address", Text, nullable=False),
+    Column("purged_at", Moment),
     Column("origin", Text, nullable=False),
     Column("mirrored", Boolean, nullable=False),
     *(Column(name, Text, nullable=False) for name in HEADER_COLUMNS),
     UniqueConstraint("sop_instance_uid", "revision"),
+    Index(None, "purged_at", "calling_ae_title", "calling_address"),
 )
 
 jobs = Table(
     "jobs",
     metadata,
     Column("id", _Id, primary_key=True),
-    Column("image_id", _Id, ForeignKey("images.id"), nullable=False),
+    Column("image_id", _Id, ForeignKey("images.id"), nullable=False, unique=True),
+    Column("queued_at", Moment, nullable=False),
     Column("priority", Integer, nullable=False),  # lowest first
     Column("send_results", Boolean, nullable=False),
     Column("attempts", Integer, nullable=False),
@@ -103,6 +110,7 @@ analyses = Table(
     metadata,
     Column("id", _Id, primary_key=True),
     Column("image_id", _Id, ForeignKey("images.id"), nullable=False, index=True),
+    Column("started_at", Moment, nullable=False),
     Column("analysed_at", Moment, nullable=False),
     Column("outcome", Text, nullable=False),
     Column("reason", Text),
@@ -123,7 +131,7 @@ documents = Table(
     "documents",
     metadata,
     Column("id", _Id, primary_key=True),
-    Column("image_id", _Id, ForeignKey("images.id"), nullable=False),
+    Column("image_id", _Id, ForeignKey("images.id"), nullable=False, index=True),
     Column("analysis_id", _Id, ForeignKey("analyses.id"), index=True),  # none for an original
     Column("kind", Text, nullable=False),
     Column("sop_class_uid", Text, nullable=False),
@@ -142,10 +150,22 @@ deliveries = Table(
     Column("state", Text, nullable=False),
     Column("priority", Integer, nullable=False),
     Column("attempts", Integer, nullable=False),
+    Column("owner", Text, index=True),
+    Column("lease_until", Moment),
+    Column("queued_at", Moment, nullable=False),
     Column("changed_at", Moment, nullable=False),
     Column("detail", Text),
     UniqueConstraint("document_id", "destination"),
     Index(None, "state", "destination", "priority", "id"),
+)
+
+destinations = Table(
+    "destinations",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("failures", BigInteger, nullable=False),
+    Column("failed_at", Moment, nullable=False),
+    Column("last_failure", Text, nullable=False),
 )
 
 events = Table(

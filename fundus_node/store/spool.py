@@ -38,6 +38,9 @@ class Spool:
     def path(self, name: str) -> Path:
         return self._root / name
 
+    def remove(self, name: str) -> None:
+        self.path(name).unlink(missing_ok=True)
+
     def add(self, digest: str, *parts: bytes, reserve: int = 0) -> str:
         """Write a file durably, and return its name."""
         name = f"{digest[:2]}/{digest}.dcm"

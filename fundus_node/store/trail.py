@@ -16,6 +16,7 @@ class Event(StrEnum):
     DELIVERED = "delivered"
     PARKED = "parked"
     RETRIED = "retried"
+    PURGED = "purged"
     REFUSED = "refused"
 
 

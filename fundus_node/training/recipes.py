@@ -11,7 +11,6 @@ from typing import Any
 
 import keras
 
-from fundus_node.batch import make_folder
 from fundus_node.errors import DataError
 from fundus_node.training import labels, losses, metrics, teacher
 from fundus_node.training.calibration import calibrate_glaucoma, calibrate_side
@@ -159,7 +158,6 @@ def _prepared(run: Run) -> Run:
         labels.in_splits(run.rows, [split])
     if run.out.resolve() == run.base.folder.resolve():
         raise DataError("--out would overwrite the base bundle; choose another folder")
-    make_folder(run.out)
     placed = {row.source for row in run.rows if row.disc or row.mask}
     labelled = [r for r in run.rows if r.side or r.glaucoma is not None]
     unplaced = [
@@ -180,7 +178,7 @@ def _trained(run: Run, folder: Path) -> keras.Model:
         load_weights(model, run.base)
     elif run.start == "pretrained":
         recipe.load_pretrained(model)
-    make_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
     names = hashlib.sha256("\n".join(row.name for row in rows).encode()).hexdigest()
     identity = {"recipe": run.recipe, "start": run.start, "set of training rows": names}
     samples = partial(recipe.samples, rows, settings, folder, run.progress)

@@ -3,6 +3,7 @@
 import importlib.util
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -76,6 +77,31 @@ class KerasEngine:
         return results
 
 
+class _FallingBack:
+    """The GPU until it fails, and the CPU from then on."""
+
+    def __init__(self, bundle: Bundle, on_failure: Callable[[Exception], None]) -> None:
+        self._cpu = LiteRtEngine(bundle)
+        self._on_failure = on_failure
+        self._gpu: Engine | None = None
+        try:
+            self._gpu = KerasEngine(bundle)
+        except Exception as error:  # each backend and driver has its own kinds
+            on_failure(error)
+
+    def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]:
+        if self._gpu:
+            try:
+                results = self._gpu.run(network, inputs)
+                if all(np.isfinite(out).all() for result in results for out in result.values()):
+                    return results
+                raise FloatingPointError
+            except Exception as error:
+                self._gpu = None
+                self._on_failure(error)
+        return self._cpu.run(network, inputs)
+
+
 @dataclass(frozen=True)
 class Device:
     gpu: bool
@@ -88,8 +114,16 @@ class Device:
     def batch(self) -> int:
         return KerasEngine.BATCHES[-1] if self.gpu else 1
 
-    def engine(self, bundle: Bundle) -> Engine:
-        return KerasEngine(bundle) if self.gpu else LiteRtEngine(bundle)
+    def engine(self, bundle: Bundle, on_gpu_failure: Callable[[Exception], None] | None) -> Engine:
+        return (
+            _FallingBack(bundle, on_gpu_failure or _print_failure)
+            if self.gpu
+            else LiteRtEngine(bundle)
+        )
+
+
+def _print_failure(error: Exception) -> None:
+    print(f"The GPU failed ({type(error).__name__}); the CPU takes over.", file=sys.stderr)
 
 
 def choose_device(wanted: str) -> Device:

@@ -24,6 +24,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("sop_instance_uid", name=op.f("pk_backfill_wanted")),
     )
     op.create_table(
+        "destinations",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("failures", sa.BigInteger(), nullable=False),
+        sa.Column("failed_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("last_failure", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_destinations")),
+    )
+    op.create_table(
         "images",
         sa.Column("id", ID, nullable=False),
         sa.Column("received_at", sa.DateTime(timezone=True), nullable=False),
@@ -32,6 +40,8 @@ def upgrade() -> None:
         sa.Column("file", sa.Text(), nullable=False),
         sa.Column("transfer_syntax_uid", sa.Text(), nullable=False),
         sa.Column("calling_ae_title", sa.Text(), nullable=False),
+        sa.Column("calling_address", sa.Text(), nullable=False),
+        sa.Column("purged_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("origin", sa.Text(), nullable=False),
         sa.Column("mirrored", sa.Boolean(), nullable=False),
         sa.Column("sop_class_uid", sa.Text(), nullable=False),
@@ -54,11 +64,18 @@ def upgrade() -> None:
             "sop_instance_uid", "revision", name=op.f("uq_images_sop_instance_uid_revision")
         ),
     )
+    op.create_index(
+        op.f("ix_images_purged_at_calling_ae_title_calling_address"),
+        "images",
+        ["purged_at", "calling_ae_title", "calling_address"],
+        unique=False,
+    )
     op.create_index(op.f("ix_images_received_at"), "images", ["received_at"], unique=False)
     op.create_table(
         "analyses",
         sa.Column("id", ID, nullable=False),
         sa.Column("image_id", ID, nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("analysed_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("outcome", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=True),
@@ -95,6 +112,7 @@ def upgrade() -> None:
         "jobs",
         sa.Column("id", ID, nullable=False),
         sa.Column("image_id", ID, nullable=False),
+        sa.Column("queued_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("send_results", sa.Boolean(), nullable=False),
         sa.Column("attempts", sa.Integer(), nullable=False),
@@ -102,6 +120,7 @@ def upgrade() -> None:
         sa.Column("lease_until", sa.DateTime(timezone=True), nullable=True),
         sa.ForeignKeyConstraint(["image_id"], ["images.id"], name=op.f("fk_jobs_image_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
+        sa.UniqueConstraint("image_id", name=op.f("uq_jobs_image_id")),
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_jobs_owner"), "jobs", ["owner"], unique=False)
@@ -124,6 +143,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_documents")),
     )
     op.create_index(op.f("ix_documents_analysis_id"), "documents", ["analysis_id"], unique=False)
+    op.create_index(op.f("ix_documents_image_id"), "documents", ["image_id"], unique=False)
     op.create_table(
         "deliveries",
         sa.Column("id", ID, nullable=False),
@@ -132,6 +152,9 @@ def upgrade() -> None:
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("priority", sa.Integer(), nullable=False),
         sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=True),
+        sa.Column("lease_until", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("queued_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("changed_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("detail", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(
@@ -142,6 +165,7 @@ def upgrade() -> None:
             "document_id", "destination", name=op.f("uq_deliveries_document_id_destination")
         ),
     )
+    op.create_index(op.f("ix_deliveries_owner"), "deliveries", ["owner"], unique=False)
     op.create_index(
         op.f("ix_deliveries_state_destination_priority_id"),
         "deliveries",

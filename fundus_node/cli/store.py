@@ -1,0 +1,72 @@
+"""`fundus-node backup`, `restore`, `move-store` and `reanalyze`."""
+
+import os
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fundus_node.cli import options
+from fundus_node.cli.output import progress
+
+if TYPE_CHECKING:
+    from fundus_node.config import Config
+
+
+@click.command()
+@options.config
+@click.argument("folder", type=options.FOLDER)
+def backup(config: "Config", folder: Path) -> None:
+    """Copy the records and the held pixels into a new FOLDER, while the node runs."""
+    from fundus_node.store import transfer
+
+    os.umask(0o077)
+    with progress() as advance:
+        lost = transfer.back_up(config, folder.absolute(), advance)
+    print(f"Backed up to {folder}")
+    if lost:
+        sys.exit(f"Error: the spool lacks {len(lost)} files that it should hold, such as {lost[0]}")
+
+
+@click.command()
+@options.config
+@click.argument("folder", type=options.FOLDER)
+def restore(config: "Config", folder: Path) -> None:
+    """Fill an empty store from the backup in FOLDER."""
+    from fundus_node.store import transfer
+
+    options.act_as_owner(config)
+    with progress() as advance:
+        print(f"Restored {transfer.restore(config, folder.absolute(), advance)} rows")
+
+
+@click.command("move-store")
+@options.config
+@click.option("--to", "url", required=True, help="An empty database: postgresql://user@host/name")
+def move_store(config: "Config", url: str) -> None:
+    """Copy all records of a stopped node into another database."""
+    from fundus_node.store import transfer
+
+    options.act_as_owner(config)
+    with progress() as advance:
+        count = transfer.move(config, url, advance)
+    print(f"Copied {count} rows. Now set database_url to the new database, and start the node.")
+
+
+@click.command()
+@options.config
+@click.option("--since", type=options.DAY, help="Only images received on or after this day.")
+@click.option("--failed", is_flag=True, help="Also those that failed under the present model.")
+@click.option("--send-results", is_flag=True, help="Also send the new results to the destinations.")
+def reanalyze(config: "Config", since: datetime | None, failed: bool, send_results: bool) -> None:
+    """Queue the held images that the present model has not seen. Earlier findings stay."""
+    from fundus_node.store import jobs
+    from fundus_node.store.database import open_store
+    from fundus_node.vision.bundle import Bundle
+
+    version = Bundle.open(config.model_dir).version
+    with open_store(config, create=False) as database:
+        count = jobs.queue_again(database, version, since, failed, send_results)
+    print(f"Queued for model {version}, behind live images: {count}")

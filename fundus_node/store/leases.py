@@ -1,0 +1,40 @@
+"""Jobs and deliveries are leased, so that those of a dead process or host pass to another."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from fundus_node.store.database import Database
+from fundus_node.store.schema import deliveries, jobs, now
+
+# Short, so that work resumes soon after a crash. The supervisor renews it for the living.
+LEASE = timedelta(seconds=6)
+
+
+def is_free(table: sa.Table) -> sa.ColumnElement[bool]:
+    return table.c.lease_until.is_(None) | (table.c.lease_until < sa.bindparam("now"))
+
+
+def held_by(owner: str) -> dict[str, object]:
+    return {"owner": owner, "lease_until": now() + LEASE}
+
+
+FREE: dict[str, object] = {"owner": None, "lease_until": None}
+
+
+def renew(database: Database, owners: Sequence[str]) -> None:
+    with database.write() as connection:
+        for table in (jobs, deliveries):
+            held = table.update().where(table.c.owner.in_(owners))
+            connection.execute(held.values(lease_until=now() + LEASE))
+
+
+def release(database: Database, owner: str, *, at_fault: bool = False) -> None:
+    """Give back all that an owner holds. An attempt counts only if the image may be the cause."""
+    attempts = jobs.c.attempts if at_fault else jobs.c.attempts - 1
+    with database.write() as connection:
+        connection.execute(
+            jobs.update().where(jobs.c.owner == owner).values(**FREE, attempts=attempts)
+        )
+        connection.execute(deliveries.update().where(deliveries.c.owner == owner).values(FREE))

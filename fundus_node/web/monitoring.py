@@ -1,0 +1,121 @@
+"""What /healthz and /metrics say. It comes from the store, so it covers every process and host."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from fundus_node.certificates import expiries
+from fundus_node.config import Config
+from fundus_node.errors import StoreError
+from fundus_node.store import status
+from fundus_node.store.database import Database
+from fundus_node.store.jobs import Priority
+from fundus_node.store.outbox import State
+from fundus_node.store.spool import RESERVE_BYTES, Spool
+
+_STALLED_SECONDS = 300
+_QUANTILES = (0.5, 0.95)
+
+
+class Monitor:
+    def __init__(self, config: Config, database: Database) -> None:
+        self._config = config
+        self._database = database
+
+    def problems(self) -> list[str]:
+        """What keeps this node from taking or judging images. A PACS that is down does not."""
+        found = []
+        if self._free_bytes() < 2 * RESERVE_BYTES:
+            found.append("the spool's disk is nearly full, or cannot be reached")
+        try:
+            if status.job_backlogs(self._database)[Priority.LIVE].age_seconds > _STALLED_SECONDS:
+                found.append(f"a live image has waited more than {_STALLED_SECONDS} s")
+        except StoreError:
+            found.append("the audit store is not available")
+        return found
+
+    def collect(self) -> Iterator[Metric]:
+        yield _gauge("healthy", "1 while /healthz answers 200", (), {(): not self.problems()})
+        yield _gauge("disk_free_bytes", "Free space for the spool", (), {(): self._free_bytes()})
+        ends = self._certificate_ends()
+        yield _gauge("certificate_expiry_timestamp_seconds", "0 if unreadable", ("file",), ends)
+        with contextlib.suppress(StoreError):  # `healthy` tells
+            yield from self._queues()
+            yield from self._work()
+
+    def _free_bytes(self) -> int:
+        try:
+            return Spool(self._config.data_dir).free_bytes()
+        except OSError:
+            return 0
+
+    def _certificate_ends(self) -> dict[tuple[str, ...], float]:
+        ends: dict[tuple[str, ...], float] = {}
+        for owner, tls in self._config.tls_users():
+            try:
+                ends |= {(str(path),): end.timestamp() for path, end in expiries(tls).items()}
+            except (OSError, ValueError):
+                ends[(f"one of those of {owner}",)] = 0
+        return ends
+
+    def _queues(self) -> Iterator[Metric]:
+        waiting = status.job_backlogs(self._database)
+        jobs = {(priority.name.lower(),): backlog for priority, backlog in waiting.items()}
+        yield from _backlogs("queue", "images that wait for analysis", ("priority",), jobs)
+        names = [destination.name for destination in self._config.destinations]
+        none = {
+            (name, state): status.Backlog()
+            for name in names
+            for state in (State.PENDING, State.PARKED)
+        }
+        unsent = none | status.delivery_backlogs(self._database)
+        yield from _backlogs(
+            "outbox", "objects not yet delivered", ("destination", "state"), unsent
+        )
+        failures = CounterMetricFamily(
+            "fundus_node_delivery_failures", "Attempts that failed", labels=["destination"]
+        )
+        for name, count in (
+            dict.fromkeys(names, 0) | status.delivery_failures(self._database)
+        ).items():
+            failures.add_metric([name], count)
+        yield failures
+
+    def _work(self) -> Iterator[Metric]:
+        outcomes = status.outcomes_last_day(self._database)
+        yield _gauge(
+            "outcomes_last_day",
+            "Live images of the last 24 hours",
+            ("source", "device", "outcome"),
+            outcomes,
+        )
+        seconds = {
+            (stage, str(quantile)): sorted(times)[int(quantile * len(times))]
+            for stage, times in status.recent_seconds(self._database).items()
+            for quantile in (_QUANTILES if times else ())
+        }
+        yield _gauge(
+            "stage_seconds",
+            "For live images of the last 15 minutes",
+            ("stage", "quantile"),
+            seconds,
+        )
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], values: Mapping[Any, float]) -> Metric:
+    family = GaugeMetricFamily(f"fundus_node_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, float(value))
+    return family
+
+
+def _backlogs(
+    name: str, what: str, labels: Sequence[str], backlogs: Mapping[Any, status.Backlog]
+) -> Iterator[Metric]:
+    yield _gauge(
+        f"{name}_depth", f"Number of {what}", labels, {k: b.count for k, b in backlogs.items()}
+    )
+    ages = {key: backlog.age_seconds for key, backlog in backlogs.items()}
+    yield _gauge(f"{name}_age_seconds", f"Oldest of the {what}", labels, ages)
