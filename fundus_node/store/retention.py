@@ -24,7 +24,11 @@ def senders(database: Database) -> list[Sender]:
 
 
 def _purgeable(before: datetime, keeping_copies: Collection[Sender]) -> sa.ColumnElement[bool]:
-    sent = sa.select(deliveries.c.id).join(documents).where(documents.c.image_id == images.c.id)
+    sent = (
+        sa.select(deliveries.c.id)
+        .select_from(deliveries.join(documents))
+        .where(documents.c.image_id == images.c.id)
+    )
     delivered = deliveries.c.state == State.DELIVERED
     other = images.alias()
     same_uid = (other.c.sop_instance_uid == images.c.sop_instance_uid) & (other.c.id != images.c.id)

@@ -12,7 +12,7 @@ from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.preprocess import Floats
 
 SPECIFICITY = 0.9
-VCDR_WEIGHT = 8.0  # how many units of the network's logit a whole cup ratio is worth
+VCDR_WEIGHT = 4.0  # how many units of the network's logit a whole cup ratio is worth
 _WRONG_SIDE_LABELS = 0.003
 
 

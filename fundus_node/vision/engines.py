@@ -1,9 +1,11 @@
 """Run a bundle's networks: LiteRT on a CPU, Keras on a GPU."""
 
 import importlib.util
+import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -39,16 +41,29 @@ class LiteRtEngine:
     def __init__(self, bundle: Bundle) -> None:
         from ai_edge_litert.interpreter import Interpreter
 
-        self._runners = {
-            name: Interpreter(
-                model_content=bundle.read(f"{name}.tflite"), num_threads=1
-            ).get_signature_runner()
-            for name in NETWORK_NAMES
-        }
+        self._runners = {}
+        for name in NETWORK_NAMES:
+            interpreter = Interpreter(model_content=bundle.read(f"{name}.tflite"), num_threads=1)
+            with _quiet():
+                interpreter.allocate_tensors()
+                self._runners[name] = interpreter.get_signature_runner()
 
     def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]:
         answers = (self._runners[network](image=one[None]) for one in inputs)
         return [{name: output[0] for name, output in answer.items()} for answer in answers]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """LiteRT announces its delegate straight to standard error, in the middle of a JSON log."""
+    kept = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
 
 
 class KerasEngine:
