@@ -14,6 +14,7 @@ from fundus_node.store import queries
 from fundus_node.store.outbox import Outgoing
 from tests.peers import (
     HOST,
+    ROOT,
     SAMPLES,
     Node,
     Orthanc,
@@ -173,3 +174,23 @@ def test_stow_answers(status, body, state):
         except PeerError:
             found = None
     assert found == state
+
+
+def test_the_guide_s_orthanc_script_routes_everything_without_a_loop(tmp_path):
+    guide = (ROOT / "docs" / "integration.md").read_text()
+    (script := tmp_path / "route.lua").write_text(guide.split("```lua")[1].split("```")[0])
+    port = free_port()
+    with (
+        Orthanc(tmp_path, node_port=port, LuaScripts=[str(script)]) as pacs,
+        Node(
+            tmp_path, destination(pacs.port, more='send = ["sr", "picture", "original"]'), port=port
+        ) as node,
+    ):
+        pacs.get("/instances", EYES[1].read_bytes())
+        eventually(lambda: len(node.settled()) >= 3)
+        assert [record["outcome"] for record in node.settled()] == [
+            "mismatch",
+            "out_of_scope",
+            "out_of_scope",
+        ]
+        assert kinds(pacs.instances()) == [("OP", "3"), ("OT", "3"), ("SR", "3")]
