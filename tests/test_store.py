@@ -9,8 +9,19 @@ from alembic.migration import MigrationContext
 
 from fundus_node.dicom.header import read_header
 from fundus_node.errors import StoreError
-from fundus_node.store import arrivals, backfill, jobs, leases, queries, schema
+from fundus_node.store import (
+    arrivals,
+    backfill,
+    jobs,
+    leases,
+    outbox,
+    queries,
+    retention,
+    schema,
+    status,
+)
 from fundus_node.store.database import open_store
+from fundus_node.store.spool import Spool
 from fundus_node.verdict import Outcome, Verdict
 from tests.peers import Node
 from tests.photographs import photograph, retina
@@ -24,11 +35,11 @@ def database(tmp_path, database_line):
         yield database
 
 
-def arrive(database, uid, content="a"):
+def arrive(database, uid, content="a", pass_on_to=()):
     arrival = arrivals.Arrival(
         replace(HEADER, sop_instance_uid=uid), content, uid, "1.2", "CAMERA", "127.0.0.1", False
     )
-    return arrivals.record(database, arrival, [])[1]
+    return arrivals.record(database, arrival, pass_on_to)[1]
 
 
 def finish(database, job):
@@ -87,3 +98,22 @@ def test_live_images_go_before_a_backfill(database):
         ("1.2", True),
         ("1.1", False),
     ]
+
+
+def test_sqlite_s_work_grows_no_faster_than_the_store(tmp_path):
+    def steps(first, last):
+        for n in range(first, last):
+            arrive(database, f"1.{n}", pass_on_to=["pacs"])
+            finish(database, *jobs.claim(database, "worker", 1))
+            (delivery,) = outbox.claim(database, "pacs", "forwarder")
+            outbox.settle(database, delivery, outbox.State.DELIVERED)
+        counted = []
+        with database.read() as connection:  # the pool's only one
+            connection.connection.set_progress_handler(lambda: counted.append(1), 100)
+        assert len(status.recent_seconds(database)["analysis"]) == last
+        assert len(list(queries.audit(database).records)) == last
+        assert next(retention.purge(database, Spool(tmp_path), schema.now(), []))
+        return len(counted)
+
+    with open_store(Node(tmp_path).config, create=True) as database:
+        assert 5 * steps(0, 50) > steps(50, 200)

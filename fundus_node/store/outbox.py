@@ -42,6 +42,9 @@ class Delivery:
     outgoing: Outgoing
 
 
+# Negated on purpose. Given "= delivered", SQLite walks the index on state for each image it checks.
+IS_DELIVERED = deliveries.c.state.not_in((State.PENDING, State.PARKED))
+
 _ADD_DOCUMENT, _ADD_DELIVERY = documents.insert(), deliveries.insert()
 _DUE = (
     sa.select(deliveries.c.id, documents.c.image_id, documents.c.kind, documents.c.content)

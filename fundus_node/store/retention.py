@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from fundus_node.config import Content
 from fundus_node.store.database import Database, lock
-from fundus_node.store.outbox import State
+from fundus_node.store.outbox import IS_DELIVERED, State
 from fundus_node.store.schema import analyses, deliveries, documents, images, jobs, now
 from fundus_node.store.spool import Spool
 from fundus_node.store.trail import Event, note
@@ -29,7 +29,6 @@ def _purgeable(before: datetime, keeping_copies: Collection[Sender]) -> sa.Colum
         .select_from(deliveries.join(documents))
         .where(documents.c.image_id == images.c.id)
     )
-    delivered = deliveries.c.state == State.DELIVERED
     other = images.alias()
     same_uid = (other.c.sop_instance_uid == images.c.sop_instance_uid) & (other.c.id != images.c.id)
     sender = sa.tuple_(images.c.calling_ae_title, images.c.calling_address)
@@ -38,10 +37,10 @@ def _purgeable(before: datetime, keeping_copies: Collection[Sender]) -> sa.Colum
         images.c.received_at < before,
         (images.c.origin == "backfill")
         | sender.in_(list(keeping_copies))
-        | sent.where(delivered, documents.c.kind == Content.ORIGINAL).exists(),
+        | sent.where(IS_DELIVERED, documents.c.kind == Content.ORIGINAL).exists(),
         # A PACS keeps one object for each UID, and answers success for the other too.
         ~sa.exists().where(same_uid),
-        ~sent.where(~delivered, documents.c.file.is_not(None)).exists(),
+        ~sent.where(deliveries.c.state != State.DELIVERED, documents.c.file.is_not(None)).exists(),
         ~sa.exists().where(jobs.c.image_id == images.c.id),
         ~sa.exists().where(analyses.c.image_id == images.c.id, analyses.c.flagged),
     )

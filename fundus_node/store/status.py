@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from fundus_node.config import Content
 from fundus_node.store.database import Database
 from fundus_node.store.jobs import Priority
-from fundus_node.store.outbox import State
+from fundus_node.store.outbox import IS_DELIVERED, State
 from fundus_node.store.schema import (
     analyses,
     deliveries,
@@ -77,7 +77,7 @@ def outcomes_last_day(database: Database) -> Counter[tuple[str, str, str]]:
 def recent_seconds(database: Database) -> dict[str, list[float]]:
     """How long each stage took for the latest live images."""
     report = (documents.c.analysis_id == analyses.c.id) & (documents.c.kind == Content.SR)
-    sent = (deliveries.c.document_id == documents.c.id) & (deliveries.c.state == State.DELIVERED)
+    sent = (deliveries.c.document_id == documents.c.id) & IS_DELIVERED
     moments = (
         images.c.received_at,
         analyses.c.started_at,
