@@ -48,7 +48,7 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True)
 class Thresholds:
-    side: float = 0.99  # least probability at which a side is stated
+    side: float = 0.98  # least probability at which a side is stated
     refer: float = 0.5  # least glaucoma score that refers
     not_fundus: float = 0.5  # the gate refuses at or above these three
     featureless: float = 0.5

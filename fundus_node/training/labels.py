@@ -68,6 +68,9 @@ class _Cells:
     def text(self, column: str) -> str:
         return self._cells.get(column, "").strip()
 
+    def words(self, column: str) -> str:
+        return " ".join(self.text(column).split())
+
     def parsed(self, column: str, parse: Callable[[str], T], expected: str) -> T | None:
         text = self.text(column)
         try:
@@ -133,13 +136,13 @@ def _row(cells: _Cells) -> Row:
     return Row(
         name=cells.text("file"),
         path=path,
-        source=cells.text("source") or "all",
+        source=cells.words("source") or "all",
         split=cells.choice("split", SPLITS) or "test",
-        patient=cells.text("patient"),
+        patient=cells.words("patient"),
         view=cells.choice("view", FUNDUS_VIEWS + _OTHER_VIEWS) or "whole",
         side=None if cells.answer("side_doubted") else side,
         glaucoma=cells.answer("glaucoma"),
-        stage=cells.text("stage").lower(),
+        stage=cells.words("stage").lower(),
         quality=cells.choice("quality", ("good", "usable", "reject")),
         vcdr=cells.share("vcdr"),
         mask=cells.path("mask"),
@@ -149,7 +152,7 @@ def _row(cells: _Cells) -> Row:
 
 def read_index(table: Path, sources: Sequence[str] = ()) -> list[Row]:
     """The rows of the named sources, or of all."""
-    rows = [_row(c) for c in _lines(table) if not sources or (c.text("source") or "all") in sources]
+    rows = [_row(c) for c in _lines(table) if not sources or (c.words("source") or "all") in sources]
     if missing := sorted(set(sources) - {row.source for row in rows}):
         raise DataError(f"{table} has no rows of source {missing[0]!r}")
     if not rows:

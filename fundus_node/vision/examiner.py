@@ -48,11 +48,13 @@ class Reading:
     def findings(self, by: Calibration) -> Findings:
         side = by.side_from_field * self.field_side + by.side_from_disc * self.usable_disc_side
         glaucoma = by.glaucoma_from_logit * self.glaucoma + by.glaucoma_offset
+        # A featureless picture shows no disc either, but that tells the photographer nothing.
+        faults = self.gate[FAULTS][: -1 if self.gate[Gate.FEATURELESS] > 0 else None]
         return Findings(
             p_not_fundus=sigmoid(self.gate[Gate.NOT_FUNDUS]),
             p_featureless=sigmoid(self.gate[Gate.FEATURELESS]),
             p_poor=sigmoid(self.gate[Gate.POOR]),
-            fault=_FAULTS[int(self.gate[FAULTS].argmax())],
+            fault=_FAULTS[int(faults.argmax())],
             p_left=round(sigmoid(side), 6),
             glaucoma_score=round(sigmoid(glaucoma + by.glaucoma_from_vcdr * (self.vcdr or 0)), 4),
             vcdr=None if self.vcdr is None else round(self.vcdr, 3),
