@@ -98,9 +98,9 @@ def failure(path: Path, reason: str, model_version: str) -> Analysis:
 
 
 def read_photograph(path: Path) -> Image:
-    """A file's first frame, exactly as the networks would get it."""
+    """A file's first frame as the networks would get it, however small."""
     file = _File(Request(path))
-    for _, image in file.decode():
+    for _, image in file.decode(least_pixels=1):
         return image
     raise UnreadableError(f"{path}: {file.analysis('').reason}")
 
@@ -129,11 +129,13 @@ class _File:
         self._refusal: tuple[Outcome, str] | None = None
         self.frames: list[Frame] = []
 
-    def decode(self) -> Iterator[tuple[tuple[SideTag, ...], Image]]:
+    def decode(
+        self, least_pixels: int = _LEAST_PIXELS
+    ) -> Iterator[tuple[tuple[SideTag, ...], Image]]:
         try:
             for image in self._images():
-                if min(image.shape[:2]) < _LEAST_PIXELS:
-                    reason = f"a thumbnail: under {_LEAST_PIXELS} pixels on a side"
+                if min(image.shape[:2]) < least_pixels:
+                    reason = f"a thumbnail: under {least_pixels} pixels on a side"
                     self._refusal = (Outcome.OUT_OF_SCOPE, reason)
                     return
                 yield self._tags, image

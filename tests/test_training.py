@@ -10,11 +10,11 @@ import PIL.Image
 import pytest
 
 import fundus_node
-from fundus_node.training import sampling
+from fundus_node.training import photos, sampling
 from fundus_node.training.augment import View
 from fundus_node.training.disc_samples import DiscSamples
 from fundus_node.training.field_samples import FieldSamples
-from fundus_node.training.labels import read_index, with_teaching
+from fundus_node.training.labels import Row, read_index, with_teaching
 from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.preprocess import Preprocessing, Square
 from tests.peers import SAMPLES, cli, patched
@@ -26,7 +26,7 @@ TOY = ("--steps", 2, "--batch", 2)
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
     """A large white cup is painted into the eyes that are labelled as glaucoma."""
-    folder, lines = tmp_path_factory.mktemp("data"), ["file,source,split,laterality,glaucoma"]
+    folder, lines = tmp_path_factory.mktemp("data"), ["file,source,split,laterality,glaucoma,view"]
     for split in ("train", "val", "test"):
         for side in "LR":
             for glaucoma in (0, 1):
@@ -36,6 +36,8 @@ def index(tmp_path_factory):
                 name = f"<b>{split}-{side}{glaucoma}.png"
                 PIL.Image.fromarray(eye if side == "L" else eye[:, ::-1]).save(folder / name)
                 lines.append(f"{name},<i>clinic,{split},{side},{glaucoma}")
+    PIL.Image.new("RGB", (60, 40), "tan").save(folder / "small.png")
+    lines.append("small.png,other,train,,,external_eye")
     (folder / "index.csv").write_text("\n".join(lines))
     return folder / "index.csv"
 
@@ -118,6 +120,14 @@ def test_without_the_extra_train_says_what_to_install(index, tmp_path):
     done = cli("train", "field", "--data", index, "--out", tmp_path, program=missing, check=False)
     assert done.returncode == 1
     assert "[train]" in done.stderr
+
+
+def test_a_mask_gives_the_ratio_only_if_it_has_a_cup(tmp_path):
+    mask, row = np.zeros((100, 100), np.uint8), Row("a", tmp_path, mask=tmp_path / "mask.png")
+    for level, extent, ratio in ((128, slice(10, 90), None), (255, slice(30, 50), 0.25)):
+        mask[extent, 40:50] = level
+        cv2.imwrite(str(row.mask), mask)
+        assert photos.with_ratio_from_mask(row).vcdr == ratio
 
 
 def test_a_view_moves_labels_with_the_pixels():

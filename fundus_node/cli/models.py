@@ -105,13 +105,14 @@ def evaluate(
     device: str | None,
 ) -> None:
     """Measure a model on labelled photographs; writes metrics.json and report.html."""
-    from fundus_node.training import labels, report
+    from fundus_node.training import labels, photos, report
     from fundus_node.training.cases import examine
     from fundus_node.vision.bundle import Bundle
     from fundus_node.vision.engines import choose_device
 
     warnings.simplefilter("ignore")
     rows = labels.in_splits(labels.read_index(data, sources), splits)
+    rows = [photos.with_ratio_from_mask(row) for row in rows]
     bundle = Bundle.open(model)
     out.mkdir(parents=True, exist_ok=True)
     with progress() as advance:

@@ -86,6 +86,22 @@ def retouch(rng: Generator, picture: Image, most_blur: float) -> Image:
     return picture
 
 
+def compress(rng: Generator, picture: Image) -> Image:
+    """A small, lossy copy. In a dim picture this wipes out the finer vessels."""
+    size = len(picture)
+    small = cv2.resize(
+        picture, (round(size * rng.uniform(0.8, 1.5)),) * 2, interpolation=cv2.INTER_CUBIC
+    )
+    kind, setting = (
+        (".webp", cv2.IMWRITE_WEBP_QUALITY)
+        if rng.random() < 0.5
+        else (".jpg", cv2.IMWRITE_JPEG_QUALITY)
+    )
+    encoded = cv2.imencode(kind, small[..., ::-1], [setting, int(rng.integers(65, 96))])[1]
+    decoded = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
+    return cv2.resize(decoded, (size, size), interpolation=cv2.INTER_AREA)
+
+
 def add_noise(rng: Generator, values: Floats, deviation: float) -> Image:
     return to_image(values + rng.standard_normal(values.shape, np.float32) * np.float32(deviation))
 

@@ -55,7 +55,7 @@ def _item(row: Row, picture: Image) -> _Item:
     if side is None and disc and contrast > 5 and abs(disc.x / _KEPT - 0.5) > 0.21:
         side = "L" if disc.x < _KEPT / 2 else "R"  # centred on the macula, so the disc is nasal
 
-    featureless = spoil.grade(-contrast, -2.6, -1.5) if disc else spoil.grade(-contrast, -6, -2.6)
+    featureless = spoil.grade(-contrast, -1.8, -1) if disc else spoil.grade(-contrast, -4, -1.5)
     poor = spoil.grade(-contrast, -3, -2) if disc else spoil.grade(-contrast, -np.inf, -4)
     if row.quality == "good" or row.view in DISC_VIEWS:
         poor = featureless = 0.0
@@ -82,12 +82,13 @@ class FieldSamples:
             raise DataError("the field network needs training rows with a laterality")
         usable = [i for i in whole if i.poor != 1]
         ways = [
-            (self._real, _by_source([i for i in usable if i.side]), 0.51),
+            (self._real, _by_source([i for i in usable if i.side]), 0.36),
+            (self._dim, _by_source([i for i in usable if i.side and i.featureless == 0]), 0.22),
             (self._nasal, _by_source([i for i in whole if i.clear and _nasal_room(i) > 0.3]), 0.07),
-            (self._real, _by_source([i for i in usable if not i.side]), 0.08),
-            (self._real, _by_source([i for i in whole if i.poor == 1]), 0.04),
+            (self._real, _by_source([i for i in usable if not i.side]), 0.02),
+            (self._real, _by_source([i for i in whole if i.poor == 1]), 0.05),
             (self._real, _by_source([i for i in items if i.row.view in DISC_VIEWS]), 0.03),
-            (self._spoiled, _by_source([i for i in whole if i.clear]), 0.14),
+            (self._spoiled, _by_source([i for i in whole if i.clear]), 0.12),
             (self._other, _by_view([i for i in items if i.row.view not in FUNDUS_VIEWS]), 0.06),
             (self._made_up, _by_source(usable), 0.07),
         ]
@@ -155,9 +156,23 @@ class FieldSamples:
         if disc and shown < 0.3:
             disc = None
         picture = augment.retouch(rng, augment.recolour(rng, picture, 1.0), most_blur=0.8)
+        if rng.random() < 0.25:
+            picture = augment.compress(rng, picture)
         if rng.random() < 0.1:
             augment.write_text(rng, picture, int(rng.integers(180, 256)), int(rng.integers(1, 4)))
         return self._sample(picture, inside, view.left(item.side), gate, disc, item.disc_measured)
+
+    def _dim(self, rng: Generator, item: _Item) -> Sample:
+        view = self._view(rng, item, zoom_chance=0.2)
+        picture = view.of(item.picture)
+        inside = self._aperture(rng, picture, borders=rng.random() < 0.4)
+        dimmed = spoil.dim(rng, augment.recolour(rng, picture, 0.8))
+        disc = view.place(item.disc) if item.disc else None
+        if disc and _share_shown(disc, inside) < 0.6:
+            disc = None
+        poor = dimmed.poor if dimmed.poor == 1 or (disc and item.clear) else np.nan
+        gate = _gate(0, dimmed.featureless, poor, dimmed.fault)
+        return self._sample(dimmed.picture, inside, view.left(item.side), gate, disc, False)
 
     def _spoiled(self, rng: Generator, item: _Item) -> Sample:
         assert item.disc
@@ -179,6 +194,8 @@ class FieldSamples:
         inside = self._aperture(rng, picture)
         strength = 0.3 if item.row.view == "monochrome_fundus" else 1.0
         picture = augment.retouch(rng, augment.recolour(rng, picture, strength), most_blur=1.0)
+        if rng.random() < 0.3:  # or any dim, compressed picture would pass for a fundus
+            picture = spoil.dim(rng, picture).picture
         return self._sample(picture, inside, np.nan, _gate(1), None, False)
 
     def _made_up(self, rng: Generator, item: _Item) -> Sample:

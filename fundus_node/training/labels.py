@@ -152,7 +152,9 @@ def _row(cells: _Cells) -> Row:
 
 def read_index(table: Path, sources: Sequence[str] = ()) -> list[Row]:
     """The rows of the named sources, or of all."""
-    rows = [_row(c) for c in _lines(table) if not sources or (c.words("source") or "all") in sources]
+    rows = [
+        _row(c) for c in _lines(table) if not sources or (c.words("source") or "all") in sources
+    ]
     if missing := sorted(set(sources) - {row.source for row in rows}):
         raise DataError(f"{table} has no rows of source {missing[0]!r}")
     if not rows:

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -13,6 +13,7 @@ from fundus_node.errors import DataError
 from fundus_node.training.labels import DISC_VIEWS, Ellipse, Row
 from fundus_node.vision.preprocess import Field, Image, Square, find_field, whole_frame
 
+_RIM, _CUP = 64, 192  # a mask is above these levels there
 _USUAL_DISC_WIDTH = {"whole": 0.15, "disc": 0.5, "tight_disc": 0.7}  # as shares of the field
 
 
@@ -44,15 +45,28 @@ def load(row: Row) -> Photo:
 def _outlines(row: Row, image: Image) -> Image | None:
     h, w = image.shape[:2]
     if row.mask:
-        mask = cv2.imread(str(row.mask), cv2.IMREAD_GRAYSCALE)
-        if mask is None:
-            raise DataError(f"cannot read the mask {row.mask}")
-        mask = cv2.resize(mask, (w, h), interpolation=cv2.INTER_LINEAR)
-        return np.dstack([mask > 64, mask > 192]).astype(np.uint8) * 255
+        mask = cv2.resize(_read_mask(row.mask), (w, h), interpolation=cv2.INTER_LINEAR)
+        return np.dstack([mask > _RIM, mask > _CUP]).astype(np.uint8) * 255
     if row.teaching and row.teaching.disc and (row.disc or row.view in DISC_VIEWS):
         # The teacher draws a disc even where there is none, so the table has to place one too.
         return np.dstack([_draw(part, w, h) for part in (row.teaching.disc, row.teaching.cup)])
     return None
+
+
+def _read_mask(path: Path) -> Image:
+    mask = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+    if mask is None:
+        raise DataError(f"cannot read the mask {path}")
+    return mask
+
+
+def with_ratio_from_mask(row: Row) -> Row:
+    """Where the table states no cup-to-disc ratio, but the mask has a cup."""
+    if row.vcdr is not None or row.mask is None:
+        return row
+    mask = _read_mask(row.mask)
+    disc, cup = (int((mask > level).any(axis=1).sum()) for level in (_RIM, _CUP))
+    return replace(row, vcdr=cup / disc) if cup else row
 
 
 def _draw(ellipse: Ellipse | None, w: int, h: int) -> Image:

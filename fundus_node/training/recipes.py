@@ -95,6 +95,8 @@ class Run:
 def train(run: Run) -> dict[str, Any]:
     """Write a bundle: the new network and the base's other one, calibrated together."""
     run = _prepared(run)
+    if run.recipe == "field" and run.start == "base":
+        run = _with_sides_from_base(run)
     export(_trained(run, run.out / "training"), run.out)
     for name in run.base.hashes:
         if not name.startswith(run.recipe):
@@ -168,6 +170,14 @@ def _prepared(run: Run) -> Run:
     cases = examine(unplaced, run.base, choose_device("cpu"), run.progress)
     found = {case.row: case.disc for case in cases if case.verdict(run.base).vcdr is not None}
     return replace(run, rows=[replace(row, disc=found.get(row, row.disc)) for row in run.rows])
+
+
+def _with_sides_from_base(run: Run) -> Run:
+    """Where the base is confident, sources without sides add their cameras to the lesson."""
+    rows = [row for row in run.split("train") if row.view in FUNDUS_VIEWS and not row.side]
+    cases = examine(rows, run.base, choose_device("cpu"), run.progress)
+    found = {case.row: case.verdict(run.base).detected_side for case in cases}
+    return replace(run, rows=[replace(row, side=found.get(row, row.side)) for row in run.rows])
 
 
 def _trained(run: Run, folder: Path) -> keras.Model:

@@ -6,7 +6,14 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from fundus_node.training.augment import add_noise, log_uniform, smooth_noise, to_image, write_text
+from fundus_node.training.augment import (
+    add_noise,
+    compress,
+    log_uniform,
+    smooth_noise,
+    to_image,
+    write_text,
+)
 from fundus_node.vision.outputs import Gate
 from fundus_node.vision.preprocess import Floats, Image, Square
 
@@ -35,14 +42,26 @@ def _darken(rng: Generator, picture: Image, _: Square) -> Spoiled:
     values = picture * np.exp(smooth_noise(rng, len(picture), 3) * np.float32(rng.uniform(0, 0.4)))
     values *= level / (max(cv2.mean(values)[:3]) + 1e-3)
     dark = add_noise(rng, values + rng.uniform(0, 3), rng.uniform(0, 1.5))
-    return Spoiled(dark, Gate.DARK, grade(-level, -28, -14), grade(-level, -13, -6))
+    return Spoiled(dark, Gate.DARK, grade(-level, -28, -14), grade(-level, -10, -4))
+
+
+def dim(rng: Generator, picture: Image) -> Spoiled:
+    """Through an undilated pupil: dim, shadowed and veiled, but the side can still be told."""
+    level = log_uniform(rng, 14, 90)
+    light = np.exp(smooth_noise(rng, len(picture), int(rng.integers(3, 5))) * rng.uniform(0, 0.55))
+    values = picture * light
+    values *= level / (max(cv2.mean(values)[:3]) + 1e-3)
+    if rng.random() < 0.5:
+        values += level * rng.uniform(0, 0.45) * np.exp(smooth_noise(rng, len(picture), 3) * 0.3)
+    dimmed = compress(rng, add_noise(rng, values, rng.uniform(0, 1)))
+    return Spoiled(dimmed, Gate.DARK, grade(-level, -40, -17), 0.0)
 
 
 def _blur(rng: Generator, picture: Image, disc: Square) -> Spoiled:
     severity = log_uniform(rng, 0.02, 0.5)  # in disc widths
     blurred = cv2.GaussianBlur(picture, (0, 0), min(severity * disc.side, 20))
     blurred = add_noise(rng, blurred, rng.uniform(0, 1.5))
-    return Spoiled(blurred, Gate.BLURRED, grade(severity, 0.03, 0.06), grade(severity, 0.07, 0.14))
+    return Spoiled(blurred, Gate.BLURRED, grade(severity, 0.03, 0.06), grade(severity, 0.09, 0.16))
 
 
 def _haze(rng: Generator, picture: Image, _: Square) -> Spoiled:
@@ -52,7 +71,7 @@ def _haze(rng: Generator, picture: Image, _: Square) -> Spoiled:
     veil = veil * np.exp(smooth_noise(rng, len(picture), 3) * 0.15)
     blurred = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.3, 1 if left > 0.2 else 2.5))
     hazy = add_noise(rng, blurred * left + veil * (1 - left), rng.uniform(0, 1))
-    return Spoiled(hazy, Gate.BLURRED, grade(-left, -0.35, -0.12), grade(-left, -0.18, -0.05))
+    return Spoiled(hazy, Gate.BLURRED, grade(-left, -0.35, -0.12), grade(-left, -0.12, -0.035))
 
 
 def _glare(rng: Generator, picture: Image, _: Square) -> Spoiled:

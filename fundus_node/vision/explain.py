@@ -24,8 +24,9 @@ def explain(image: Image, reading: Reading, verdict: Verdict) -> dict[str, Image
         pictures["side"] = _caption(heat, f"Bright: evidence for a {side.word} eye")
     if verdict.glaucoma_score is not None:
         crop = view(reading.crop)
-        heat = _heat(crop, reading.glaucoma_map - np.median(reading.glaucoma_map))
-        text = f"Score {verdict.glaucoma_score:.2f}. Bright: what raises it most"
+        sign, effect = (1, "raises") if verdict.refer else (-1, "lowers")
+        heat = _heat(crop, sign * (reading.glaucoma_map - np.median(reading.glaucoma_map)))
+        text = f"Score {verdict.glaucoma_score:.2f}. Bright: what {effect} it most"
         pictures["glaucoma"] = _caption(heat, text)
         shapes = contours(reading.outlines, _SIZE)
         for shape, colour in zip(shapes, (_DISC_COLOUR, _CUP_COLOUR), strict=True):
