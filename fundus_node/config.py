@@ -5,7 +5,7 @@ import tomllib
 from enum import StrEnum
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -170,9 +170,7 @@ class _Environment(BaseSettings, Config):
 def load_config(path: Path) -> Config:
     try:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        for key, value in EnvSettingsSource(_Environment)().items():
-            both_tables = isinstance(value, dict) and isinstance(settings.get(key), dict)
-            settings[key] = settings[key] | value if both_tables else value
+        settings = _merged(settings, EnvSettingsSource(_Environment)())
         return Config.model_validate(settings, context={"folder": path.absolute().parent})
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
@@ -182,6 +180,12 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"a FUNDUS_NODE_ variable is not JSON: {error}") from None
     except ValidationError as error:
         raise ConfigError(f"{path}: " + "; ".join(map(_describe, error.errors()))) from None
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: _merged(under.get(key), value) for key, value in over.items()}
+    return over
 
 
 def _describe(error: ErrorDetails) -> str:

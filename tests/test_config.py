@@ -27,6 +27,12 @@ def test_the_environment_overrides_single_keys(load, monkeypatch):
     assert (config.dicom.port, config.dicom.ae_title, config.device) == (104, "EYES", "cpu")
 
 
+def test_the_environment_reaches_into_nested_tables(load, monkeypatch):
+    monkeypatch.setenv("FUNDUS_NODE_DICOM__TLS__KEY", "/run/key")
+    tls = load('[dicom.tls]\ncertificate = "/node.pem"').dicom.tls
+    assert (str(tls.certificate), str(tls.key)) == ("/node.pem", "/run/key")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

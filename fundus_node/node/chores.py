@@ -34,7 +34,9 @@ def _purge(config: Config, database: Database, stop: Stop) -> None:
         for sender in retention.senders(database)
         if (source := source_of(config.sources, *sender)) and source.keeps_copy
     ]
-    for image_id in retention.purge(database, Spool(config.data_dir), before, keeping):
+    spool = Spool(config.data_dir)
+    spool.prepare()
+    for image_id in retention.purge(database, spool, before, keeping):
         log.info("purged", image=image_id)
         if stop:
             return

@@ -1,6 +1,7 @@
 """The C-STORE and C-ECHO SCP."""
 
 import socket
+import socketserver
 import ssl
 import threading
 import time
@@ -73,7 +74,8 @@ class Receiver:
         ready()
         while not stop:
             stop.sleep(1)
-        server.socket.shutdown(socket.SHUT_RDWR)
+        socketserver.BaseServer.shutdown(server)  # pynetdicom's own expects `start_server`
+        server.socket.close()
         deadline = time.monotonic() + _DRAIN_SECONDS
         while self._admitted and time.monotonic() < deadline:
             time.sleep(0.05)

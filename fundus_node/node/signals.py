@@ -1,10 +1,14 @@
 """How the node's processes wake and stop each other."""
 
 import contextlib
+import ctypes
 import os
 import select
 import signal
+import sys
 from dataclasses import dataclass
+
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class Bell:
@@ -48,6 +52,8 @@ class Stop:
 
     def __init__(self, parent: int | None = None) -> None:
         self._parent = parent
+        if parent and sys.platform == "linux":  # also ends a process that is stuck in a decoder
+            ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
         self._signalled = False
         self._bell = Bell()
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,5 +1,6 @@
 """The received files. Each is named by its hash, so no name holds patient data."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -27,8 +28,9 @@ class Spool:
             for folder in (self._root, self._root.parent):
                 _sync(folder)
             for leftover in self._incoming.iterdir():
-                if leftover.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                    leftover.unlink()
+                with contextlib.suppress(FileNotFoundError):  # another receiver just finished it
+                    if leftover.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                        leftover.unlink()
         except OSError as error:
             raise StoreError(f"cannot use {error.filename}: {error.strerror}") from None
 
