@@ -1,6 +1,11 @@
+import time
+from contextlib import closing
+from datetime import date
+
 import pytest
 from pydicom import uid
 
+from fundus_node.node.archive import Archive
 from tests.peers import Node, Orthanc, destination, free_port
 from tests.photographs import as_bytes, photograph
 
@@ -56,3 +61,18 @@ def test_what_does_not_arrive_is_counted_and_fetched_next_time(site):
     assert "needs the node running" in done.stderr
     with node:
         assert "3 retrieved, 0 missing" in node.cli(*JANUARY, "--method", "move").stdout
+
+
+def test_no_answer_is_lost_to_pynetdicom_s_background_thread(site, monkeypatch):
+    with closing(Archive("FUNDUS_NODE", site[1].config.destinations[0], None, print)) as archive:
+        dimse = archive._association.dimse
+        send = dimse.send_msg
+
+        def send_and_wake_it_late(*message):
+            send(*message)
+            while dimse.msg_queue.empty():
+                time.sleep(0.001)
+            dimse.get_msg(block=False)
+
+        monkeypatch.setattr(dimse, "send_msg", send_and_wake_it_late)
+        assert len(list(archive.photographs(date(2025, 1, 15)))) == 2

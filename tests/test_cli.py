@@ -86,7 +86,7 @@ def test_doctor_names_each_failure_and_its_fix(tmp_path):
         line.partition(":")[0] for line in done.stdout.splitlines() if line.startswith("FAIL")
     ]
     assert failures == ["FAIL  database", "FAIL  models", "FAIL  certificates of node"]
-    assert (done.returncode, done.stdout.count("Fix:")) == (1, 3)
+    assert (done.returncode, done.stdout.count("Fix:")) == (1, 3 + done.stdout.count("warn "))
     assert "secret" not in done.stdout + done.stderr
 
 

@@ -93,6 +93,7 @@ def associate(
     except OSError as error:
         raise PeerError(f"cannot reach {where}: {error.strerror}") from None
     if association.is_established or association.rejected_contexts:
+        _keep_answers_for_the_caller(association)
         return association
     if association.is_rejected:
         reason = association.acceptor.primitive.reason_str  # type: ignore[union-attr]
@@ -102,6 +103,14 @@ def associate(
     raise PeerError(
         f"cannot connect to {where}" + (", or its certificate is not trusted" if peer.tls else "")
     )
+
+
+def _keep_answers_for_the_caller(association: Association) -> None:
+    """Between two requests in quick succession, pynetdicom's background thread can wake late, take
+    an answer meant for the second and drop it. Only that thread asks without blocking."""
+    dimse = cast(Any, association.dimse)
+    get = dimse.get_msg
+    dimse.get_msg = lambda block=False: get(block=True) if block else (None, None)
 
 
 def accepted(association: Association) -> set[tuple[str, str]]:
