@@ -5,7 +5,6 @@ are sent too, every tenth with its side swapped.
 """
 
 import argparse
-import os
 import random
 import statistics
 import tempfile
@@ -18,6 +17,7 @@ from pathlib import Path
 import cv2
 import psutil
 
+import fundus_node
 from fundus_node.analysis import read_photograph
 from fundus_node.training.labels import read_index
 from fundus_node.vision import preprocess
@@ -25,7 +25,7 @@ from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.engines import LiteRtEngine
 from fundus_node.vision.examiner import Examiner
 from tests.peers import Node, Orthanc, cli, destination
-from tests.photographs import jpeg, photograph, save
+from tests.photographs import jpeg, photograph, retina, save
 
 
 def wrap(folder, streams_and_sides):
@@ -124,6 +124,7 @@ def stages(photographs):
     bundle = Bundle.open()
     engine, images = LiteRtEngine(bundle), [read_photograph(path) for path in photographs]
     inputs = [[preprocess.field_input(image[:224, :224])] for image in images]
+    print(f"  fundus_node.analyze {cost(fundus_node.analyze, photographs):.1f} ms")
     print(f"  reading and decoding {cost(read_photograph, photographs):.1f} ms")
     networks = cost(lambda x: (engine.run("field", x), engine.run("disc", x)), inputs)
     examining = cost(Examiner(bundle, engine).read, [[image] for image in images])
@@ -144,7 +145,6 @@ def main():
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
     photographs = sorted(arguments.folder.glob("*.jpg"))
-    os.environ["TCP_NODELAY"] = "1"  # read by DCMTK, and so by Orthanc
     with tempfile.TemporaryDirectory() as scratch:
         folder, count = Path(scratch), arguments.images
         streams = [path.read_bytes() for path in photographs]
@@ -162,6 +162,12 @@ def main():
                 print(f"serve ready in {time.monotonic() - started:.2f} s\nCamera files")
                 throughput(node, pacs, files[:count])
                 latency(node, files[count:])
+                print("Uncompressed, 15 MB each")
+                large = retina(2236)
+                raw = [
+                    save(photograph(large, compressed=False), folder / f"raw{n}") for n in range(40)
+                ]
+                throughput(node, pacs, raw)
                 if arguments.labels:
                     print("Labelled photographs")
                     flags(node, pacs, arguments.labels, folder / "labelled")
