@@ -41,7 +41,7 @@ def serve(config: Config, names: Collection[str], more: Sequence[Role] = ()) -> 
     if not config.destinations:
         log.info("shadow mode: no destinations, so results are recorded but not sent")
     elif "forwarder" in names:
-        roles.append(Role("forwarder", partial(_forwarder, config, bells)))
+        roles.append(Role("forwarder", partial(forward, config, bells)))
 
     def ready() -> None:
         dicom = config.dicom
@@ -75,10 +75,6 @@ def _worker(
     analyzer = Analyzer(bundle, device, overrides, lambda error: gpu_failed(describe(error)))
     duty.ready()
     Worker(config, duty.database, analyzer, bells, duty.owner).run(duty.stop, bell)
-
-
-def _forwarder(config: Config, bells: Bells, duty: Duty) -> None:
-    forward(config, bells, duty)
 
 
 def _retention(config: Config, duty: Duty) -> None:

@@ -42,8 +42,9 @@ class Delivery:
     outgoing: Outgoing
 
 
+IS_UNDELIVERED = deliveries.c.state.in_((State.PENDING, State.PARKED))
 # Negated on purpose. Given "= delivered", SQLite walks the index on state for each image it checks.
-IS_DELIVERED = deliveries.c.state.not_in((State.PENDING, State.PARKED))
+IS_DELIVERED = ~IS_UNDELIVERED
 
 _ADD_DOCUMENT, _ADD_DELIVERY = documents.insert(), deliveries.insert()
 _DUE = (

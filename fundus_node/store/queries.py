@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from fundus_node.config import Content
 from fundus_node.store.database import Database
-from fundus_node.store.outbox import State
+from fundus_node.store.outbox import IS_UNDELIVERED
 from fundus_node.store.schema import analyses, deliveries, documents, events, images
 from fundus_node.store.trail import Event
 
@@ -61,7 +61,7 @@ def undelivered(database: Database) -> Listing:
             *documents.c["kind", "sop_instance_uid"],
         )
         .join(documents)
-        .where(deliveries.c.state.in_((State.PENDING, State.PARKED)))
+        .where(IS_UNDELIVERED)
         .order_by(deliveries.c.id)
     )
     return _listing(database, query)

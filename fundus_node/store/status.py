@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from fundus_node.config import Content
 from fundus_node.store.database import Database
 from fundus_node.store.jobs import Priority
-from fundus_node.store.outbox import IS_DELIVERED, State
+from fundus_node.store.outbox import IS_DELIVERED, IS_UNDELIVERED, State
 from fundus_node.store.schema import (
     analyses,
     deliveries,
@@ -47,9 +47,7 @@ def delivery_backlogs(database: Database) -> dict[tuple[str, State], Backlog]:
     key = (deliveries.c.destination, deliveries.c.state)
     query = sa.select(*key, sa.func.count(), sa.func.min(deliveries.c.queued_at)).group_by(*key)
     with database.read() as connection:
-        rows = connection.execute(
-            query.where(deliveries.c.state.in_((State.PENDING, State.PARKED)))
-        )
+        rows = connection.execute(query.where(IS_UNDELIVERED))
         return {(row[0], State(row[1])): _backlog(row[2], row[3]) for row in rows}
 
 
