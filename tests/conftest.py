@@ -1,11 +1,14 @@
 import os
 import uuid
 
+import cv2
 import hypothesis
+import PIL.Image
 import psycopg
 import pytest
 
 from tests import peers
+from tests.photographs import retina
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -40,3 +43,22 @@ def shared():
     if not (peers.SHARED / "photographs" / "index.csv").exists():
         pytest.skip("the labelled research photographs are not beside this checkout")
     return peers.SHARED
+
+
+@pytest.fixture(scope="session")
+def index(tmp_path_factory):
+    """A large white cup is painted into the eyes that are labelled as glaucoma."""
+    folder, lines = tmp_path_factory.mktemp("data"), ["file,source,split,laterality,glaucoma,view"]
+    for split in ("train", "val", "test"):
+        for side in "LR":
+            for glaucoma in (0, 1):
+                eye = retina(448).copy()
+                if glaucoma:
+                    cv2.ellipse(eye, (72, 205), (24, 30), 0, 0, 360, (255, 245, 205), -1)
+                name = f"<b>{split}-{side}{glaucoma}.png"
+                PIL.Image.fromarray(eye if side == "L" else eye[:, ::-1]).save(folder / name)
+                lines.append(f"{name},<i>clinic,{split},{side},{glaucoma}")
+    PIL.Image.new("RGB", (60, 40), "tan").save(folder / "small.png")
+    lines.append("small.png,other,train,,,external_eye")
+    (folder / "index.csv").write_text("\n".join(lines))
+    return folder / "index.csv"

@@ -33,7 +33,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         "L",
         True,
         0.5,
-        "test",
+        "",
     )
 
 
@@ -55,6 +55,15 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
 def test_mistakes_are_named(read, text, message):
     with pytest.raises(DataError, match=message):
         read(text)
+
+
+def test_a_spreadsheet_s_own_encoding_matters_only_in_file_names(tmp_path):
+    (tmp_path / "a.jpg").touch()
+    (table := tmp_path / "index.csv").write_text("file;patient\na.jpg;Zoé\na.jpg;Zoë", "cp1252")
+    assert len({row.patient for row in read_index(table)}) == 2
+    table.write_text("file\né.jpg", "cp1252")
+    with pytest.raises(DataError, match="CSV UTF-8"):
+        read_index(table)
 
 
 def test_a_doubted_side_is_no_label(read):

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-import PIL.Image
 import pytest
 
 import fundus_node
@@ -18,28 +17,8 @@ from fundus_node.training.labels import Row, read_index, with_teaching
 from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.preprocess import Preprocessing, Square
 from tests.peers import SAMPLES, cli, patched
-from tests.photographs import retina
 
 TOY = ("--steps", 2, "--batch", 2)
-
-
-@pytest.fixture(scope="module")
-def index(tmp_path_factory):
-    """A large white cup is painted into the eyes that are labelled as glaucoma."""
-    folder, lines = tmp_path_factory.mktemp("data"), ["file,source,split,laterality,glaucoma,view"]
-    for split in ("train", "val", "test"):
-        for side in "LR":
-            for glaucoma in (0, 1):
-                eye = retina(448).copy()
-                if glaucoma:
-                    cv2.ellipse(eye, (72, 205), (24, 30), 0, 0, 360, (255, 245, 205), -1)
-                name = f"<b>{split}-{side}{glaucoma}.png"
-                PIL.Image.fromarray(eye if side == "L" else eye[:, ::-1]).save(folder / name)
-                lines.append(f"{name},<i>clinic,{split},{side},{glaucoma}")
-    PIL.Image.new("RGB", (60, 40), "tan").save(folder / "small.png")
-    lines.append("small.png,other,train,,,external_eye")
-    (folder / "index.csv").write_text("\n".join(lines))
-    return folder / "index.csv"
 
 
 @pytest.mark.parametrize(("recipe", "other"), [("field", "disc"), ("disc", "field")])
@@ -57,7 +36,10 @@ def test_a_recipe_writes_a_bundle_that_can_be_served(recipe, other, index, tmp_p
     assert figures["auroc"] == 1
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
+@pytest.mark.parametrize(
+    "strategy", [{}, {"epoch_steps": 5, "self_adaptive": True}, {"epoch_steps": 5, "patience": 99}]
+)
+def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, strategy):
     import keras
 
     from fundus_node.errors import DataError
@@ -76,15 +58,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
         image = keras.Input((2, 2, 3))
         model = keras.Model(image, {"side": keras.layers.Dense(1)(image)})
         folder.mkdir(exist_ok=True)
-        loop.fit(
-            model,
+        lesson = loop.Lesson(
             {"side": (losses.mean_of_map, 1)},
             Samples,
-            loop.Schedule(steps, 4, 0.01),
-            {},
-            folder,
-            progress,
+            lambda: sampling.batches(Samples(), 8, seed=9, start=0, stop=1),
         )
+        loop.fit(model, lesson, loop.Schedule(steps, 4, 0.01, **strategy), {}, folder, progress)
         return model.get_weights()[0]
 
     with pytest.raises(KeyboardInterrupt):

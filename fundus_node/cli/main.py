@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from fundus_node.cli import analyze, audit, demo, models, service, store
+from fundus_node.cli import analyze, audit, demo, evaluate, service, store, train
 from fundus_node.errors import FundusNodeError
 
 
@@ -23,8 +23,7 @@ for command in (
     audit.audit,
     audit.queue,
     demo.demo,
-    models.evaluate,
-    models.train,
+    evaluate.evaluate,
     service.backfill,
     service.doctor,
     service.serve,
@@ -32,6 +31,7 @@ for command in (
     store.move_store,
     store.reanalyze,
     store.restore,
+    train.train,
 ):
     cli.add_command(command)
 

@@ -28,6 +28,14 @@ config = click.option(
 output_format = click.option(
     "--format", "output_format", type=click.Choice(["table", "csv", "jsonl"]), default="table"
 )
+data = click.option(
+    "--data",
+    type=click.Path(exists=True, path_type=Path),
+    required=True,
+    help="A label table (CSV), a folder with a folder for each class, or a folder of DICOM files.",
+)
+out = click.option("--out", type=FOLDER, required=True, help="Where to write.")
+sources = click.option("--source", "sources", multiple=True, help="Only this source's rows.")
 model = click.option("--model", type=FOLDER, help="A model bundle, in place of the shipped one.")
 device = click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), help="[default: auto]")
 

@@ -3,10 +3,12 @@
 import csv
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
+
+from fundus_node.progress import Progress
 
 Record = Mapping[str, Any]
 
@@ -65,7 +67,7 @@ def tell(message: str) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str, int, int], None]]:
+def progress() -> Iterator[Progress]:
     """A bar on a terminal; in a log file, a line for each tenth of a long task."""
     if not sys.stderr.isatty():
         tenths: dict[tuple[str, int], int] = {}
@@ -78,12 +80,13 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
         yield line
         return
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress, TaskID
+    from rich.progress import MofNCompleteColumn, TaskID
+    from rich.progress import Progress as Bar
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    columns = (*Bar.get_default_columns(), MofNCompleteColumn())
     tasks: dict[str, TaskID] = {}
     # No refresh thread, because the work forks.
-    with Progress(
+    with Bar(
         *columns,
         console=Console(stderr=True),
         auto_refresh=False,

@@ -1,7 +1,6 @@
 """Bring an archive's photographs into the store, a day at a time. The node analyses them."""
 
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -12,6 +11,7 @@ from fundus_node.errors import ConfigError, StoreError
 from fundus_node.node.archive import Archive
 from fundus_node.node.intake import Intake
 from fundus_node.node.signals import Bells
+from fundus_node.progress import Progress
 from fundus_node.store import backfill as ledger
 from fundus_node.store.database import Database, open_store
 from fundus_node.store.spool import Spool
@@ -43,7 +43,7 @@ class Tally:
         return self.held + self.retrieved + self.missing
 
 
-def run(config: Config, plan: Plan, progress: Callable[[str, int, int], None]) -> Tally:
+def run(config: Config, plan: Plan, progress: Progress) -> Tally:
     peer, tally = _peer(config, plan.archive), Tally()
     days = [plan.first + timedelta(n) for n in range((plan.last - plan.first).days + 1)]
     spool = Spool(config.data_dir)

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,11 +13,11 @@ from pydantic import SecretStr
 
 from fundus_node.config import Config
 from fundus_node.errors import StoreError
+from fundus_node.progress import Progress
 from fundus_node.store.database import SQLITE_FILE, Database, open_store
 from fundus_node.store.schema import documents, images, metadata
 from fundus_node.store.spool import RESERVE_BYTES, Spool
 
-Progress = Callable[[str, int, int], None]
 _COMPLETE = "backup-complete"
 
 

@@ -14,6 +14,7 @@ from fundus_node.vision.preprocess import Floats
 SPECIFICITY = 0.9
 VCDR_WEIGHT = 4.0  # how many units of the network's logit a whole cup ratio is worth
 _WRONG_SIDE_LABELS = 0.003
+_LEAST_ILL, _LEAST_HEALTHY = 5, 20  # with fewer, the threshold would be chance
 
 
 def calibrate_side(cases: Sequence[Case], bundle: Bundle) -> Bundle:
@@ -22,7 +23,7 @@ def calibrate_side(cases: Sequence[Case], bundle: Bundle) -> Bundle:
         (reading.field_side, reading.usable_disc_side, case.row.side == "L")
         for case in cases
         if case.row.side and case.row.view == "whole" and case.reading
-        for condition in (None, *FRAMINGS)
+        for condition in (None, *(FRAMINGS if case.stressed else ()))
         if case.verdict(bundle, condition).p_left is not None
         for reading in [case.stressed[condition] if condition else case.reading]
     ]
@@ -36,13 +37,16 @@ def calibrate_side(cases: Sequence[Case], bundle: Bundle) -> Bundle:
 
 
 def calibrate_glaucoma(cases: Sequence[Case], bundle: Bundle) -> Bundle:
+    # A paper's score stands alone.
+    weight = 0.0 if "glaucoma" in bundle.classifiers else VCDR_WEIGHT
     evidence = [
-        (case.reading.glaucoma + VCDR_WEIGHT * (case.reading.vcdr - 0.5), 1, case.row.glaucoma)
+        (case.reading.glaucoma + weight * (case.reading.vcdr - 0.5), 1, case.row.glaucoma)
         for case in cases
         if case.reading and case.reading.vcdr is not None and case.row.glaucoma is not None
         if case.verdict(bundle).glaucoma_score is not None
     ]
-    if len({label for *_, label in evidence}) < 2:
+    ill = sum(label for *_, label in evidence)
+    if ill < _LEAST_ILL or len(evidence) - ill < _LEAST_HEALTHY:
         return bundle
     table = np.array(evidence, float)
     slope, offset = _logistic(table[:, :2], table[:, 2], (0.7, 0), 0)
@@ -50,8 +54,8 @@ def calibrate_glaucoma(cases: Sequence[Case], bundle: Bundle) -> Bundle:
     calibration = replace(
         bundle.calibration,
         glaucoma_from_logit=slope,
-        glaucoma_from_vcdr=round(slope * VCDR_WEIGHT, 4),
-        glaucoma_offset=round(offset - slope * VCDR_WEIGHT / 2, 4),
+        glaucoma_from_vcdr=round(slope * weight, 4),
+        glaucoma_offset=round(offset - slope * weight / 2, 4),
     )
     refer = round(float(np.quantile(healthy, SPECIFICITY)), 3)
     return replace(

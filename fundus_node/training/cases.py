@@ -9,9 +9,10 @@ import numpy as np
 from fundus_node.analysis import Analyzer, read_photograph
 from fundus_node.batch import in_parallel
 from fundus_node.errors import UnreadableError
+from fundus_node.progress import Progress
 from fundus_node.training import stress as stresses
-from fundus_node.training.labels import Row
-from fundus_node.training.photos import Progress
+from fundus_node.training.labels import Ellipse, Row
+from fundus_node.training.photos import ellipses
 from fundus_node.verdict import Outcome, Verdict, judge
 from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.engines import Device
@@ -25,6 +26,7 @@ class Case:
     trouble: str | None = None  # why there is no reading
     disc: tuple[float, float] | None = None  # as shares of the image's width and height
     stressed: dict[str, Reading] = field(default_factory=dict)
+    outlines: tuple[Ellipse | None, Ellipse | None] = (None, None)  # of the disc and the cup
 
     def verdict(self, bundle: Bundle, condition: str | None = None) -> Verdict:
         """With no tag, so that the label cannot reach the answer."""
@@ -63,7 +65,8 @@ def _case(stress: bool, analyzer: Analyzer, row: Row) -> Case:
         readings = analyzer.examiner.read(list(copies.values()))
         stressed = dict(zip(copies, map(_light, readings), strict=True))
     disc = (reading.crop.x / image.shape[1], reading.crop.y / image.shape[0])
-    return Case(row, _light(reading), None, disc, stressed)
+    outlines = ellipses(reading.outlines, reading.crop, image)
+    return Case(row, _light(reading), None, disc, stressed, outlines)
 
 
 def _light(reading: Reading) -> Reading:

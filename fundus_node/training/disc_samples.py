@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fundus_node.errors import DataError
+from fundus_node.progress import Progress
 from fundus_node.training import augment, photos
 from fundus_node.training.augment import View
 from fundus_node.training.labels import FUNDUS_VIEWS, Row
@@ -47,7 +48,7 @@ def _item(row: Row, picture: Image, outlines: Image) -> _Item | None:
 
 class DiscSamples:
     def __init__(
-        self, rows: Sequence[Row], settings: Preprocessing, scratch: Path, progress: photos.Progress
+        self, rows: Sequence[Row], settings: Preprocessing, scratch: Path, progress: Progress
     ) -> None:
         self._size = settings.size
         rows = [

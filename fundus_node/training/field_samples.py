@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fundus_node.errors import DataError
+from fundus_node.progress import Progress
 from fundus_node.training import augment, photos, spoil
 from fundus_node.training.augment import View
 from fundus_node.training.labels import DISC_VIEWS, FUNDUS_VIEWS, Row
@@ -18,6 +19,7 @@ from fundus_node.vision.preprocess import Floats, Image, Preprocessing, Square, 
 from fundus_node.vision.preprocess import field_input as network_input
 
 _KEPT = 448  # side of the stored field
+_DARK = 55  # a poor photograph whose brightest channel averages more is hazy, not dark
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ def _item(row: Row, picture: Image) -> _Item:
     if side is None and disc and contrast > 5 and abs(disc.x / _KEPT - 0.5) > 0.21:
         side = "L" if disc.x < _KEPT / 2 else "R"  # centred on the macula, so the disc is nasal
 
-    featureless = spoil.grade(-contrast, -1.8, -1) if disc else spoil.grade(-contrast, -4, -1.5)
+    # Through a dense cataract the disc alone may show, and its place still tells the side.
+    featureless = 0.0 if disc else spoil.grade(-contrast, -4, -1.5)
     poor = spoil.grade(-contrast, -3, -2) if disc else spoil.grade(-contrast, -np.inf, -4)
     if row.quality == "good" or row.view in DISC_VIEWS:
         poor = featureless = 0.0
@@ -69,7 +72,7 @@ def _item(row: Row, picture: Image) -> _Item:
 
 class FieldSamples:
     def __init__(
-        self, rows: Sequence[Row], settings: Preprocessing, scratch: Path, progress: photos.Progress
+        self, rows: Sequence[Row], settings: Preprocessing, scratch: Path, progress: Progress
     ) -> None:
         self._settings = settings
         pictures = photos.disk_array(scratch, (len(rows), _KEPT, _KEPT, 3))
@@ -86,7 +89,7 @@ class FieldSamples:
             (self._dim, _by_source([i for i in usable if i.side and i.featureless == 0]), 0.22),
             (self._nasal, _by_source([i for i in whole if i.clear and _nasal_room(i) > 0.3]), 0.07),
             (self._real, _by_source([i for i in usable if not i.side]), 0.02),
-            (self._real, _by_source([i for i in whole if i.poor == 1]), 0.05),
+            (self._real, _by_source([i for i in whole if i.poor == 1]), 0.07),
             (self._real, _by_source([i for i in items if i.row.view in DISC_VIEWS]), 0.03),
             (self._spoiled, _by_source([i for i in whole if i.clear]), 0.12),
             (self._other, _by_view([i for i in items if i.row.view not in FUNDUS_VIEWS]), 0.06),
@@ -156,6 +159,9 @@ class FieldSamples:
         if disc and shown < 0.3:
             disc = None
         picture = augment.retouch(rng, augment.recolour(rng, picture, 1.0), most_blur=0.8)
+        if item.poor == 1:
+            dark = max(cv2.mean(picture, inside)[:3]) < _DARK
+            gate = _gate(0, item.featureless, 1, Gate.DARK if dark else Gate.BLURRED)
         if rng.random() < 0.25:
             picture = augment.compress(rng, picture)
         if rng.random() < 0.1:
@@ -171,7 +177,7 @@ class FieldSamples:
         if disc and _share_shown(disc, inside) < 0.6:
             disc = None
         poor = dimmed.poor if dimmed.poor == 1 or (disc and item.clear) else np.nan
-        gate = _gate(0, dimmed.featureless, poor, dimmed.fault)
+        gate = _gate(0, dimmed.featureless, poor, None if dimmed.poor == 0 else dimmed.fault)
         return self._sample(dimmed.picture, inside, view.left(item.side), gate, disc, False)
 
     def _spoiled(self, rng: Generator, item: _Item) -> Sample:

@@ -15,7 +15,7 @@ SPLITS = ("train", "val", "test", "external")
 DISC_VIEWS = ("disc", "tight_disc")
 FUNDUS_VIEWS = ("whole", *DISC_VIEWS)
 _OTHER_VIEWS = ("oct", "external_eye", "monochrome_fundus", "widefield", "other")
-_SIDES = {"l": "L", "left": "L", "os": "L", "r": "R", "right": "R", "od": "R"}
+SIDES = {"l": "L", "left": "L", "os": "L", "r": "R", "right": "R", "od": "R"}
 _ANSWERS = {"1": True, "1.0": True, "true": True, "yes": True}
 _ANSWERS |= {"0": False, "0.0": False, "false": False, "no": False}
 
@@ -44,7 +44,7 @@ class Row:
     name: str  # as written in the table
     path: Path
     source: str = "all"
-    split: str = "test"
+    split: str = ""  # where the data states none
     patient: str = ""
     view: str = "whole"
     side: str | None = None
@@ -107,17 +107,17 @@ def _share(text: str) -> float:
 
 
 def _lines(table: Path) -> Iterator[_Cells]:
-    try:
-        text = table.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise DataError(f"cannot read {table} as CSV in UTF-8: {error}") from None
+    try:  # a name or a note in a spreadsheet's own encoding does no harm
+        text = table.read_text(encoding="utf-8-sig", errors="backslashreplace")
+    except OSError as error:
+        raise DataError(f"cannot read {table}: {error.strerror}") from None
     for delimiter in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         headers = (["_".join(cell.lower().split()) for cell in cells] for cells in reader)
         if header := next((cells for cells in headers if "file" in cells), None):
             break
     else:
-        raise DataError(f"{table} has no header line with a column named 'file'")
+        raise DataError(f"{table} has no header line with a column named 'file' in UTF-8")
     if repeated := sorted({name for name in header if name and header.count(name) > 1}):
         raise DataError(f"{table} has more than one column named {repeated[0]!r}")
     for cells in reader:
@@ -130,14 +130,15 @@ def _lines(table: Path) -> Iterator[_Cells]:
 def _row(cells: _Cells) -> Row:
     path = cells.path("file")
     if path is None or not path.is_file():
-        raise DataError(f"{cells.where}: there is no file {cells.text('file')!r}")
-    side = cells.parsed("laterality", _SIDES.__getitem__, "L or R")
+        hint = "; is the table saved as CSV UTF-8?" if "\\x" in cells.text("file") else ""
+        raise DataError(f"{cells.where}: there is no file {cells.text('file')!r}{hint}")
+    side = cells.parsed("laterality", SIDES.__getitem__, "L or R")
     x, y = cells.share("disc_x"), cells.share("disc_y")
     return Row(
         name=cells.text("file"),
         path=path,
         source=cells.words("source") or "all",
-        split=cells.choice("split", SPLITS) or "test",
+        split=cells.choice("split", SPLITS) or "",
         patient=cells.words("patient"),
         view=cells.choice("view", FUNDUS_VIEWS + _OTHER_VIEWS) or "whole",
         side=None if cells.answer("side_doubted") else side,

@@ -15,6 +15,7 @@ from fundus_node.vision.bundle import Bundle
 
 Figure = dict[str, Any]  # value, low and high (null with too few rows), and of: how many rows
 Judged = Sequence[tuple[Row, Verdict]]
+Votes = Sequence[tuple[bool, Sequence[float]]]  # a label, and each crop's probability
 _Z = 1.959964
 
 
@@ -73,6 +74,14 @@ def binary(
         # Rows: labelled positive, negative. Columns: said positive, negative, nothing.
         "confusion": [[counts[t, s] for s in (True, False, None)] for t in (True, False)],
     }
+
+
+def of_votes(votes: Votes) -> dict[str, Any]:
+    """Accuracy is that of a photograph's mean probability, and raw accuracy that of its crops."""
+    means = [float(np.mean(crops)) for _, crops in votes]
+    raw = share([(p >= 0.5) == truth for truth, crops in votes for p in crops])
+    averaged = binary([truth for truth, _ in votes], [p >= 0.5 for p in means], means)
+    return averaged | {"raw_accuracy": raw}
 
 
 def with_side(judged: Judged) -> Judged:

@@ -1,7 +1,7 @@
 """Load labelled photographs once, into a form that is quick to sample from."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +11,10 @@ import numpy as np
 from fundus_node.analysis import read_photograph
 from fundus_node.errors import DataError
 from fundus_node.training.labels import DISC_VIEWS, Ellipse, Row
-from fundus_node.vision.preprocess import Field, Image, Square, find_field, whole_frame
+from fundus_node.vision.examiner import contours
+from fundus_node.vision.preprocess import Field, Floats, Image, Square, find_field, whole_frame
 
+_TRACED = 224  # pixels on a side, at which outlines are traced
 _RIM, _CUP = 64, 192  # a mask is above these levels there
 _USUAL_DISC_WIDTH = {"whole": 0.15, "disc": 0.5, "tight_disc": 0.7}  # as shares of the field
 
@@ -79,10 +81,22 @@ def _draw(ellipse: Ellipse | None, w: int, h: int) -> Image:
     return plane
 
 
+def ellipses(outlines: Floats, crop: Square, image: Image) -> tuple[Ellipse | None, Ellipse | None]:
+    """The disc and the cup that a network outlined in a crop of `image`."""
+    h, w = image.shape[:2]
+
+    def around(shape: Floats | None) -> Ellipse | None:
+        if shape is None:
+            return None
+        left, top, width, height = (value / _TRACED for value in cv2.boundingRect(shape))
+        x, y = crop.point(left + width / 2, top + height / 2)
+        return Ellipse(x / w, y / h, width * crop.side / w, height * crop.side / h)
+
+    disc, cup = contours(outlines, _TRACED)
+    return around(disc), around(cup)
+
+
 def disk_array(folder: Path, shape: Sequence[int]) -> Image:
     """An array in a nameless file, so that a training set may be larger than memory."""
     with tempfile.TemporaryFile(dir=folder) as file:
         return np.asarray(np.memmap(file, np.uint8, "w+", shape=tuple(shape)))
-
-
-Progress = Callable[[str, int, int], None]  # what is being done, how much is done, out of how much

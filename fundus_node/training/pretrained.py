@@ -8,6 +8,7 @@ from fundus_node.errors import ConfigError
 from fundus_node.vision.preprocess import Floats
 
 MOBILENET = "timm/mobilenetv3_large_100.ra_in1k"
+INCEPTION = "timm/inception_v3.tv_in1k"
 _TORCH_NAMES = {
     "kernel": "weight",
     "gamma": "weight",
@@ -23,16 +24,24 @@ def download(repository: str) -> dict[str, Floats]:
         return load_file(hf_hub_download(repository, "model.safetensors"))
     except OSError as error:
         raise ConfigError(
-            f"cannot download {repository} ({error}); --start base needs no download"
+            f"cannot download {repository} ({error}); no other --start needs a download"
         ) from None
 
 
-def load_imagenet(model: keras.Model) -> None:
+def load_mobilenet(model: keras.Model) -> None:
+    _fill(model, MOBILENET, ("conv_stem", "bn1", "blocks_"))
+
+
+def load_inception(model: keras.Model) -> None:
+    _fill(model, INCEPTION, ("Conv2d_", "Mixed_"))
+
+
+def _fill(model: keras.Model, repository: str, backbone: tuple[str, ...]) -> None:
     """Fill the backbone's layers, and leave the heads as they are."""
-    stored = download(MOBILENET)
+    stored = download(repository)
     tensors = {name.replace(".", "_"): tensor for name, tensor in stored.items()}
     for layer in model.layers:
-        if not layer.name.startswith(("conv_stem", "bn1", "blocks_")):
+        if not layer.name.startswith(backbone):
             continue
         depthwise = isinstance(layer, keras.layers.DepthwiseConv2D)
         for weight in layer.weights:

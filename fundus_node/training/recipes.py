@@ -1,32 +1,30 @@
-"""The recipes of `fundus-node train`."""
+"""The recipes of the shipped networks and their teacher."""
 
-import hashlib
-import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from datetime import date
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from fundus_node.errors import DataError
+from fundus_node.progress import Progress
 from fundus_node.training import labels, losses, metrics, teacher
 from fundus_node.training.calibration import calibrate_glaucoma, calibrate_side
-from fundus_node.training.cases import examine
 from fundus_node.training.disc_samples import DiscSamples
-from fundus_node.training.export import export
 from fundus_node.training.field_samples import FieldSamples
-from fundus_node.training.labels import FUNDUS_VIEWS, Row
-from fundus_node.training.loop import Losses, Schedule, fit
-from fundus_node.training.photos import Progress
-from fundus_node.training.pretrained import load_imagenet
-from fundus_node.training.sampling import Samples
-from fundus_node.vision.bundle import Bundle, seal
-from fundus_node.vision.engines import choose_device
+from fundus_node.training.labels import FUNDUS_VIEWS, Row, Teaching
+from fundus_node.training.loop import Lesson, Losses, Schedule, fit
+from fundus_node.training.pretrained import load_mobilenet
+from fundus_node.training.run import Run, write_bundle, write_metrics
+from fundus_node.training.sampling import Sample, Samples, batches
+from fundus_node.vision.bundle import seal
 from fundus_node.vision.networks import disc_network, field_network, load_weights
 from fundus_node.vision.preprocess import Preprocessing
+
+_EPOCH_STEPS = 200  # these recipes have epochs only under the self-adaptive strategy
+_VALIDATION_BATCHES = 16
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ _DISC_LOSSES: Losses = {"glaucoma": (losses.mean_of_map, 1), "outlines": (losses
 RECIPES = {
     "field": Recipe(
         field_network,
-        load_imagenet,
+        load_mobilenet,
         FieldSamples,
         {
             "side": (losses.mean_of_map, 2),
@@ -53,7 +51,7 @@ RECIPES = {
     ),
     "disc": Recipe(
         disc_network,
-        load_imagenet,
+        load_mobilenet,
         DiscSamples,
         {**_DISC_LOSSES, "side": (losses.mean_of_map, 0.3)},
         Schedule(steps=3600, batch=32, rate=8e-4),
@@ -68,71 +66,33 @@ RECIPES = {
 }
 
 
-@dataclass(frozen=True)
-class Run:
-    recipe: str
-    rows: Sequence[Row]
-    out: Path
-    base: Bundle
-    start: str  # pretrained, base or random
-    steps: int | None
-    batch: int | None
-    rate: float | None
-    seed: int
-    progress: Progress
-
-    @property
-    def schedule(self) -> Schedule:
-        usual = RECIPES[self.recipe].schedule
-        return Schedule(
-            self.steps or usual.steps, self.batch or usual.batch, self.rate or usual.rate, self.seed
-        )
-
-    def split(self, name: str) -> list[Row]:
-        return [row for row in self.rows if row.split == name]
-
-
 def train(run: Run) -> dict[str, Any]:
     """Write a bundle: the new network and the base's other one, calibrated together."""
-    run = _prepared(run)
+    run = _with_discs_from_base(run)
     if run.recipe == "field" and run.start == "base":
         run = _with_sides_from_base(run)
-    export(_trained(run, run.out / "training"), run.out)
-    for name in run.base.hashes:
-        if not name.startswith(run.recipe):
-            (run.out / name).write_bytes(run.base.read(name))
-    record = {
-        "date": date.today().isoformat(),
-        "start": run.base.training[run.recipe] if run.start == "base" else run.start,
-        **asdict(run.schedule),
-        "sources": sorted({row.source for row in run.split("train")}),
-        "backend": keras.backend.backend(),
-    }
-    bundle = seal(
-        replace(run.base, folder=run.out, training={**run.base.training, run.recipe: record})
-    )
+    task = "side" if run.recipe == "field" else "glaucoma"
+    others = {name: kept for name, kept in run.base.classifiers.items() if name != task}
+    bundle = write_bundle(run, _trained(run, run.out / "training"), _schedule(run), others)
 
-    cpu = choose_device("cpu")
-    validation = examine(run.split("val"), bundle, cpu, run.progress, stress=True)
-    bundle = calibrate_side(validation, bundle)
-    bundle = seal(calibrate_glaucoma(validation, bundle))
-    task = metrics.side if run.recipe == "field" else metrics.glaucoma
-    tested = examine(run.split("test"), bundle, cpu, run.progress)
+    validation = run.examine(run.split("val"), bundle, stress=True)
+    bundle = seal(calibrate_glaucoma(validation, calibrate_side(validation, bundle)))
+    measure = metrics.side if task == "side" else metrics.glaucoma
     figures = {
-        split: task([(case.row, case.verdict(bundle)) for case in cases])
-        for split, cases in (("val", validation), ("test", tested))
+        split: measure([(case.row, case.verdict(bundle)) for case in cases])
+        for split, cases in (("val", validation), ("test", run.examine(run.split("test"), bundle)))
     }
-    return _write_metrics(run.out, figures)
+    return write_metrics(run.out, figures)
 
 
-def train_teacher(run: Run, members: int) -> dict[str, Any]:
+def train_teacher(run: Run) -> dict[str, Any]:
     """Write the teacher's labels for the training rows."""
     if run.start == "base":
         raise DataError("a bundle holds no teacher to start from; choose another --start")
-    run = _prepared(run)
+    run = _with_discs_from_base(run)
     models = [
         _trained(replace(run, seed=run.seed + n), run.out / "training" / f"member{n + 1}")
-        for n in range(members)
+        for n in range(run.options.get("members", 3))
     ]
     rows = [row for row in run.rows if row.view in FUNDUS_VIEWS and row.split != "external"]
     taught = []
@@ -150,38 +110,49 @@ def train_teacher(run: Run, members: int) -> dict[str, Any]:
         truth = [bool(row.glaucoma) for row, _ in taught if row.split == split]
         scores = [answer.score for row, answer in taught if row.split == split]
         figures[split] = metrics.binary(truth, [score >= 0.5 for score in scores], scores)
-    return _write_metrics(run.out, figures)
+    return write_metrics(run.out, figures)
 
 
-def _prepared(run: Run) -> Run:
-    """Check the rows, and let the base bundle place the disc in sources that place none."""
-    labels.refuse_shared_patients(run.rows)
+def _with_discs_from_base(run: Run) -> Run:
+    """The base bundle places and outlines the disc in sources that do not."""
     for split in ("train", "val"):
         labels.in_splits(run.rows, [split])
-    if run.out.resolve() == run.base.folder.resolve():
-        raise DataError("--out would overwrite the base bundle; choose another folder")
     placed = {row.source for row in run.rows if row.disc or row.mask}
-    labelled = [r for r in run.rows if r.side or r.glaucoma is not None]
-    unplaced = [
-        r
-        for r in labelled
-        if r.view == "whole" and r.source not in placed and r.split != "external"
-    ]
-    cases = examine(unplaced, run.base, choose_device("cpu"), run.progress)
-    found = {case.row: case.disc for case in cases if case.verdict(run.base).vcdr is not None}
-    return replace(run, rows=[replace(row, disc=found.get(row, row.disc)) for row in run.rows])
+    outlined = {row.source for row in run.rows if row.teaching or row.mask}
+
+    def unplaced(row: Row) -> bool:
+        labelled = row.side or row.glaucoma is not None
+        return bool(labelled and row.view == "whole" and row.source not in placed)
+
+    def unoutlined(row: Row) -> bool:
+        labelled = row.split == "train" and row.glaucoma is not None
+        return labelled and run.recipe == "disc" and row.source not in outlined
+
+    rows = [r for r in run.rows if r.split != "external" and (unplaced(r) or unoutlined(r))]
+    found = {}
+    for case in run.examine(rows, run.base):
+        if case.verdict(run.base).vcdr is not None:
+            row = replace(case.row, disc=case.disc) if unplaced(case.row) else case.row
+            if unoutlined(row) and row.view != "tight_disc":  # such a crop often cuts the rim off
+                row = replace(row, teaching=Teaching(float(bool(row.glaucoma)), *case.outlines))
+            found[case.row] = row
+    return replace(run, rows=[found.get(row, row) for row in run.rows])
 
 
 def _with_sides_from_base(run: Run) -> Run:
     """Where the base is confident, sources without sides add their cameras to the lesson."""
     rows = [row for row in run.split("train") if row.view in FUNDUS_VIEWS and not row.side]
-    cases = examine(rows, run.base, choose_device("cpu"), run.progress)
-    found = {case.row: case.verdict(run.base).detected_side for case in cases}
+    found = {case.row: case.verdict(run.base).detected_side for case in run.examine(rows, run.base)}
     return replace(run, rows=[replace(row, side=found.get(row, row.side)) for row in run.rows])
 
 
+def _schedule(run: Run) -> Schedule:
+    epoch_steps = _EPOCH_STEPS if run.options.get("self_adaptive") else None
+    return run.schedule(replace(RECIPES[run.recipe].schedule, epoch_steps=epoch_steps))
+
+
 def _trained(run: Run, folder: Path) -> keras.Model:
-    recipe, settings, rows = RECIPES[run.recipe], run.base.preprocessing, run.split("train")
+    recipe, settings, schedule = RECIPES[run.recipe], run.base.preprocessing, _schedule(run)
     keras.utils.set_random_seed(run.seed)
     model = recipe.network(settings.size)
     if run.start == "base":
@@ -189,18 +160,14 @@ def _trained(run: Run, folder: Path) -> keras.Model:
     elif run.start == "pretrained":
         recipe.load_pretrained(model)
     folder.mkdir(parents=True, exist_ok=True)
-    names = hashlib.sha256("\n".join(row.name for row in rows).encode()).hexdigest()
-    identity = {"recipe": run.recipe, "start": run.start, "set of training rows": names}
-    samples = partial(recipe.samples, rows, settings, folder, run.progress)
-    fit(model, recipe.losses, samples, run.schedule, identity, folder, run.progress)
+
+    @cache
+    def samples(split: str = "train") -> Samples:
+        return recipe.samples(run.split(split), settings, folder, run.progress)
+
+    def validation() -> Iterator[Sample]:
+        return batches(samples("val"), schedule.batch, run.seed, 0, _VALIDATION_BATCHES)
+
+    lesson = Lesson(recipe.losses, samples, validation)
+    fit(model, lesson, schedule, run.identity(), folder, run.progress)
     return model
-
-
-def _write_metrics(out: Path, figures: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    headline = {
-        split: {name: figure["value"] for name, figure in found.items() if name != "confusion"}
-        for split, found in figures.items()
-    }
-    content = headline | {"detail": figures}
-    (out / "metrics.json").write_text(json.dumps(content, indent=1) + "\n")
-    return content

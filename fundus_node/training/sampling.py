@@ -36,6 +36,10 @@ def batches(samples: Samples, size: int, seed: int, start: int, stop: int) -> It
     """Each step has its own generator, so a resumed run sees the batches that it would have."""
     for step in range(start, stop):
         rng = np.random.default_rng([seed, step])
-        inputs, targets = zip(*(samples.draw(rng) for _ in range(size)), strict=True)
-        stacked = {k: np.stack([t[k] for t in targets], dtype=np.float32) for k in targets[0]}
-        yield np.stack(inputs), stacked
+        yield stacked([samples.draw(rng) for _ in range(size)])
+
+
+def stacked(samples: Sequence[Sample]) -> Sample:
+    inputs, targets = zip(*samples, strict=True)
+    by_output = {k: np.stack([t[k] for t in targets], dtype=np.float32) for k in targets[0]}
+    return np.stack(inputs), by_output

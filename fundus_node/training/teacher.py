@@ -10,12 +10,12 @@ import numpy as np
 from keras import layers, ops
 
 from fundus_node.training import photos
-from fundus_node.training.labels import Ellipse, Row, Teaching
+from fundus_node.training.labels import Row, Teaching
 from fundus_node.training.pretrained import download
-from fundus_node.vision.examiner import contours, sigmoid
+from fundus_node.vision.examiner import sigmoid
 from fundus_node.vision.mobilenet import Tensor
 from fundus_node.vision.outputs import DISC_STRIDE
-from fundus_node.vision.preprocess import Floats, Image, Square, cut, disc_input
+from fundus_node.vision.preprocess import Square, cut, disc_input
 
 DINOV2 = "facebook/dinov2-small"
 _PATCH, _WIDTH, _HEADS, _DEPTH = 14, 384, 6, 12
@@ -116,19 +116,7 @@ def teach(members: Sequence[keras.Model], row: Row) -> Teaching | None:
     outlines = np.mean(
         [(a["outlines"][1] + a["outlines"][3, :, ::-1]) / 2 for a in answers], axis=0
     )
-    disc, cup = (
-        _ellipse(shape, squares[1], size, photo.image) for shape in contours(outlines, size)
-    )
-    return Teaching(score, disc, cup)
-
-
-def _ellipse(shape: Floats | None, crop: Square, size: int, image: Image) -> Ellipse | None:
-    if shape is None:
-        return None
-    left, top, width, height = (value / size for value in cv2.boundingRect(shape))
-    x, y = crop.point(left + width / 2, top + height / 2)
-    h, w = image.shape[:2]
-    return Ellipse(x / w, y / h, width * crop.side / w, height * crop.side / h)
+    return Teaching(score, *photos.ellipses(outlines, squares[1], photo.image))
 
 
 def write_table(path: Path, taught: Sequence[tuple[Row, Teaching]]) -> None:

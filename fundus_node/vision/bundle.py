@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,8 @@ from fundus_node.verdict import Thresholds
 from fundus_node.vision.preprocess import Preprocessing
 
 DEFAULT_BUNDLE = Path(__file__).parent / "default_bundle"
-FORMAT = 1
+FORMAT = 2  # the newest that can be read; 1 has no classifiers
 _MANIFEST = "bundle.json"
-_WEIGHT_FILES = ("field.tflite", "field.npz", "disc.tflite", "disc.npz")
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,15 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class Classifier:
+    """A paper's network, which takes over the side or the glaucoma score."""
+
+    network: str
+    size: int
+    enhancement: str = "original"
+
+
+@dataclass(frozen=True)
 class Bundle:
     folder: Path
     version: str
@@ -37,6 +45,15 @@ class Bundle:
     thresholds: Thresholds
     hashes: Mapping[str, str]
     training: Mapping[str, Any]  # by network: how it was trained
+    classifiers: Mapping[str, Classifier]  # by task: side or glaucoma
+
+    @property
+    def networks(self) -> tuple[str, ...]:
+        return ("field", "disc", *self.classifiers)
+
+    @property
+    def files(self) -> list[str]:
+        return [name + kind for name in self.networks for kind in (".tflite", ".npz")]
 
     @classmethod
     def open(cls, folder: Path | None = None) -> "Bundle":
@@ -45,15 +62,17 @@ class Bundle:
             manifest = json.loads((folder / _MANIFEST).read_bytes())
             if manifest["format"] > FORMAT:
                 raise BundleError(f"the model bundle in {folder} needs a newer fundus-node")
-            return cls(
+            bundle = cls(
                 folder,
                 manifest["version"],
                 Preprocessing(**manifest["preprocessing"]),
                 Calibration(**manifest["calibration"]),
                 Thresholds(**manifest["thresholds"]),
-                {name: manifest["sha256"][name] for name in _WEIGHT_FILES},
+                manifest["sha256"],
                 manifest["training"],
+                {task: Classifier(**c) for task, c in manifest.get("classifiers", {}).items()},
             )
+            return replace(bundle, hashes={name: bundle.hashes[name] for name in bundle.files})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise BundleError(f"{folder} is not a model bundle: {error!r}") from None
 
@@ -75,14 +94,17 @@ class Bundle:
 def seal(bundle: Bundle) -> Bundle:
     """Write the manifest for the weights now in the folder. The version names all that counts."""
     folder = bundle.folder
-    content = {
+    content: dict[str, Any] = {
         "preprocessing": asdict(bundle.preprocessing),
         "calibration": asdict(bundle.calibration),
         "thresholds": asdict(bundle.thresholds),
-        "sha256": {n: hashlib.sha256((folder / n).read_bytes()).hexdigest() for n in _WEIGHT_FILES},
+        "sha256": {n: hashlib.sha256((folder / n).read_bytes()).hexdigest() for n in bundle.files},
     }
+    if bundle.classifiers:
+        content["classifiers"] = {task: asdict(c) for task, c in bundle.classifiers.items()}
     digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:8]
     version = f"{max(network['date'] for network in bundle.training.values())}-{digest}"
-    manifest = {"format": FORMAT, "version": version, **content, "training": bundle.training}
+    needed = FORMAT if bundle.classifiers else 1
+    manifest = {"format": needed, "version": version, **content, "training": bundle.training}
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     return Bundle.open(folder)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from fundus_node.errors import ConfigError
 from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.preprocess import Floats
 
-Network = Literal["field", "disc"]
 Outputs = dict[str, Floats]
-NETWORK_NAMES: tuple[Network, ...] = ("field", "disc")
 
 _NVIDIA_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
 _GPU_PROBE = """
@@ -32,7 +30,7 @@ sys.exit(not tensorflow.config.list_physical_devices("GPU"))
 
 
 class Engine(Protocol):
-    def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]: ...
+    def run(self, network: str, inputs: list[Floats]) -> list[Outputs]: ...
 
 
 class LiteRtEngine:
@@ -42,13 +40,13 @@ class LiteRtEngine:
         from ai_edge_litert.interpreter import Interpreter
 
         self._runners = {}
-        for name in NETWORK_NAMES:
+        for name in bundle.networks:
             interpreter = Interpreter(model_content=bundle.read(f"{name}.tflite"), num_threads=1)
             with _quiet():
                 interpreter.allocate_tensors()
                 self._runners[name] = interpreter.get_signature_runner()
 
-    def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]:
+    def run(self, network: str, inputs: list[Floats]) -> list[Outputs]:
         answers = (self._runners[network](image=one[None]) for one in inputs)
         return [{name: output[0] for name, output in answer.items()} for answer in answers]
 
@@ -72,16 +70,14 @@ class KerasEngine:
     BATCHES = (1, 8, 32)
 
     def __init__(self, bundle: Bundle) -> None:
-        from fundus_node.vision.networks import NETWORKS, load_weights
+        from fundus_node.vision.networks import network_of
 
-        size = bundle.preprocessing.size
-        self._models = {name: NETWORKS[name](size) for name in NETWORK_NAMES}
+        self._models = {name: network_of(bundle, name) for name in bundle.networks}
         for model in self._models.values():
-            load_weights(model, bundle)
             for batch in self.BATCHES:  # compile now, while no image waits
-                model.predict_on_batch(np.zeros((batch, size, size, 3), np.float32))
+                model.predict_on_batch(np.zeros((batch, *model.input_shape[1:]), np.float32))
 
-    def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]:
+    def run(self, network: str, inputs: list[Floats]) -> list[Outputs]:
         results: list[Outputs] = []
         for start in range(0, len(inputs), self.BATCHES[-1]):
             part = inputs[start : start + self.BATCHES[-1]]
@@ -104,7 +100,7 @@ class _FallingBack:
         except Exception as error:  # each backend and driver has its own kinds
             on_failure(error)
 
-    def run(self, network: Network, inputs: list[Floats]) -> list[Outputs]:
+    def run(self, network: str, inputs: list[Floats]) -> list[Outputs]:
         if self._gpu:
             try:
                 results = self._gpu.run(network, inputs)

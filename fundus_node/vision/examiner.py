@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from fundus_node.verdict import Fault, Findings
-from fundus_node.vision import preprocess
-from fundus_node.vision.bundle import Bundle, Calibration
-from fundus_node.vision.engines import Engine, Network, Outputs
+from fundus_node.vision import paper_inputs, preprocess
+from fundus_node.vision.bundle import Bundle, Calibration, Classifier
+from fundus_node.vision.engines import Engine, Outputs
 from fundus_node.vision.outputs import FAULTS, USUAL_WIDTH, Gate
 from fundus_node.vision.preprocess import Field, Floats, Image, Square
 
@@ -28,9 +28,11 @@ class Reading:
     gate: Floats
     side_map: Floats  # over `field`; positive means left
     disc_side: float
-    glaucoma_map: Floats  # over `crop`
+    glaucoma_map: Floats  # over `scored`
     outlines: Floats  # over `crop`
     vcdr: float | None
+    scored: Square
+    votes: tuple[float, ...] = ()  # each crop's probability, from a paper's glaucoma classifier
 
     @property
     def field_side(self) -> float:
@@ -72,6 +74,7 @@ class _Subject:
 class Examiner:
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
         self._settings = bundle.preprocessing
+        self._classifiers = bundle.classifiers
         self._engine = engine
 
     def read(self, images: Sequence[Image]) -> list[Reading]:
@@ -88,7 +91,28 @@ class Examiner:
         )
         for n, second in zip(doubtful, again, strict=True):
             readings[n] = _mean(readings[n], second)
+        for task, classifier in self._classifiers.items():
+            classify = self._side_by if task == "side" else self._glaucoma_by
+            readings = [classify(classifier, *pair) for pair in zip(images, readings, strict=True)]
         return readings
+
+    def _side_by(self, classifier: Classifier, image: Image, reading: Reading) -> Reading:
+        square = paper_inputs.lit_square(image)
+        picture = paper_inputs.side_picture(image, square, classifier.size, classifier.enhancement)
+        (answer,) = self._engine.run("side", [paper_inputs.network_input(picture)])
+        return replace(reading, field=square, side_map=answer["side"][..., 0], disc_side=0.0)
+
+    def _glaucoma_by(self, classifier: Classifier, image: Image, reading: Reading) -> Reading:
+        square = paper_inputs.disc_square(image, reading.crop)
+        crops = paper_inputs.crops(paper_inputs.disc_picture(image, square), classifier.size)
+        answers = self._engine.run("glaucoma", list(map(paper_inputs.network_input, crops)))
+        maps = [answer["glaucoma"][..., 0] for answer in answers]
+        votes = tuple(sigmoid(float(one.mean())) for one in maps)
+        mean = float(np.clip(np.mean(votes), 1e-9, 1 - 1e-9))
+        # The centre crop's map, levelled so that it still averages to the answer's logit.
+        levelled = maps[0] - maps[0].mean() + math.log(mean / (1 - mean))
+        centre = replace(square, side=square.side * classifier.size / paper_inputs.DISC_SIZE)
+        return replace(reading, glaucoma_map=levelled, scored=centre, votes=votes)
 
     def _subject(self, image: Image) -> _Subject:
         field = preprocess.find_field(image)
@@ -118,11 +142,12 @@ class Examiner:
                 glaucoma_map=disc["glaucoma"][..., 0],
                 outlines=disc["outlines"],
                 vcdr=_vcdr(disc["outlines"]),
+                scored=crop,
             )
             for subject, crop, field, disc in zip(subjects, crops, fields, discs, strict=True)
         ]
 
-    def _run(self, network: Network, inputs: list[Floats], flips: Sequence[bool]) -> list[Outputs]:
+    def _run(self, network: str, inputs: list[Floats], flips: Sequence[bool]) -> list[Outputs]:
         """Mirror the inputs that `flips` names, and mirror their outputs back."""
         turned = [cv2.flip(x, 1) if flip else x for x, flip in zip(inputs, flips, strict=True)]
         answers = self._engine.run(network, turned)

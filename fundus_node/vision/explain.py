@@ -22,13 +22,14 @@ def explain(image: Image, reading: Reading, verdict: Verdict) -> dict[str, Image
         evidence = reading.side_map if side is Side.LEFT else -reading.side_map
         heat = _heat(view(reading.field), evidence)
         pictures["side"] = _caption(heat, f"Bright: evidence for a {side.word} eye")
-    if verdict.glaucoma_score is not None:
-        crop = view(reading.crop)
+    if verdict.glaucoma_score is not None and reading.glaucoma_map.size > 1:
         sign, effect = (1, "raises") if verdict.refer else (-1, "lowers")
-        heat = _heat(crop, sign * (reading.glaucoma_map - np.median(reading.glaucoma_map)))
+        evidence = sign * (reading.glaucoma_map - np.median(reading.glaucoma_map))
+        heat = _heat(view(reading.scored), evidence)
         text = f"Score {verdict.glaucoma_score:.2f}. Bright: what {effect} it most"
         pictures["glaucoma"] = _caption(heat, text)
-        shapes = contours(reading.outlines, _SIZE)
+    if verdict.vcdr is not None:
+        crop, shapes = view(reading.crop), contours(reading.outlines, _SIZE)
         for shape, colour in zip(shapes, (_DISC_COLOUR, _CUP_COLOUR), strict=True):
             if shape is not None:
                 cv2.polylines(crop, [shape], True, colour, 2, cv2.LINE_AA)

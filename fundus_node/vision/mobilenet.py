@@ -59,9 +59,9 @@ class _BatchNormalization(layers.BatchNormalization):  # type: ignore[misc]
         return outputs
 
 
-def normalise(x: Tensor, name: str, activation: str | None) -> Tensor:
+def normalise(x: Tensor, name: str, activation: str | None, epsilon: float = 1e-5) -> Tensor:
     # Keras's default momentum of 0.99 lags too far behind in runs of a few thousand steps.
-    x = _BatchNormalization(momentum=0.9, epsilon=1e-5, name=name)(x)
+    x = _BatchNormalization(momentum=0.9, epsilon=epsilon, name=name)(x)
     return layers.Activation(activation)(x) if activation else x
 
 

@@ -5,7 +5,6 @@ class activation map of its answer, at no extra cost.
 """
 
 import io
-from collections.abc import Callable
 
 import keras
 import numpy as np
@@ -14,6 +13,7 @@ from keras import layers
 from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.mobilenet import Tensor, backbone, normalise
 from fundus_node.vision.outputs import DISC_STRIDE, FIELD_STRIDE, Gate
+from fundus_node.vision.paper_networks import classifier_network
 
 
 def field_network(size: int) -> keras.Model:
@@ -42,7 +42,13 @@ def disc_network(size: int) -> keras.Model:
     return keras.Model(image, outputs, name="disc")
 
 
-NETWORKS: dict[str, Callable[[int], keras.Model]] = {"field": field_network, "disc": disc_network}
+def network_of(bundle: Bundle, name: str) -> keras.Model:
+    if classifier := bundle.classifiers.get(name):
+        model = classifier_network(name, classifier)
+    else:
+        model = (field_network if name == "field" else disc_network)(bundle.preprocessing.size)
+    load_weights(model, bundle)
+    return model
 
 
 def _map(x: Tensor, channels: int, name: str) -> Tensor:

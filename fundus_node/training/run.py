@@ -1,0 +1,93 @@
+"""What every recipe does with its options: check the rows, train, and write the bundle."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from fundus_node.errors import DataError
+from fundus_node.progress import Progress
+from fundus_node.training import labels
+from fundus_node.training.cases import Case, examine
+from fundus_node.training.export import export
+from fundus_node.training.labels import Row
+from fundus_node.training.loop import Schedule
+from fundus_node.vision.bundle import Bundle, Calibration, Classifier, seal
+from fundus_node.vision.engines import choose_device
+
+
+@dataclass(frozen=True)
+class Run:
+    recipe: str
+    rows: Sequence[Row]
+    out: Path
+    base: Bundle
+    start: str  # pretrained, base or random
+    seed: int
+    progress: Progress
+    options: Mapping[str, Any] = field(default_factory=dict)  # only those that the user gave
+
+    def __post_init__(self) -> None:
+        labels.refuse_shared_patients(self.rows)
+        if self.out.resolve() == self.base.folder.resolve():
+            raise DataError("--out would overwrite the base bundle; choose another folder")
+
+    def split(self, name: str) -> list[Row]:
+        return [row for row in self.rows if row.split == name]
+
+    def schedule(self, usual: Schedule) -> Schedule:
+        given = {key: value for key, value in self.options.items() if key in vars(usual)}
+        return replace(usual, seed=self.seed, **given)
+
+    def identity(self) -> dict[str, object]:
+        """What a resumed run must share with the one that was interrupted."""
+        taught = (f"{r.name} {r.side} {r.glaucoma}" for r in self.split("train"))
+        rows = hashlib.sha256("\n".join(taught).encode(errors="replace")).hexdigest()
+        return {"recipe": self.recipe, "start": self.start, "set of training rows": rows}
+
+    def examine(self, rows: Sequence[Row], bundle: Bundle, stress: bool = False) -> list[Case]:
+        return examine(rows, bundle, choose_device("cpu"), self.progress, stress=stress)
+
+
+def write_bundle(
+    run: Run, model: keras.Model, schedule: Schedule, classifiers: Mapping[str, Classifier]
+) -> Bundle:
+    """The new network with the base's others, not yet calibrated."""
+    export(model, run.out)
+    calibration, thresholds = run.base.calibration, run.base.thresholds
+    if classifiers.get("glaucoma") != run.base.classifiers.get("glaucoma"):
+        # The base's figures mean nothing for another kind of score, and val rows may be too few.
+        thresholds = replace(thresholds, refer=0.5)
+        calibration = replace(
+            Calibration(), **{k: v for k, v in vars(calibration).items() if "side" in k}
+        )
+    bundle = replace(run.base, folder=run.out, classifiers=classifiers, calibration=calibration)
+    bundle = replace(bundle, thresholds=thresholds)
+    for name in bundle.files:
+        if Path(name).stem != model.name:
+            (run.out / name).write_bytes(run.base.read(name))
+    record = {
+        "date": date.today().isoformat(),
+        "recipe": run.recipe,
+        "start": run.base.training[model.name] if run.start == "base" else run.start,
+        **{key: value for key, value in asdict(schedule).items() if value or key == "seed"},
+        "sources": sorted({row.source for row in run.split("train")}),
+        "backend": keras.backend.backend(),
+    }
+    training = {**run.base.training, model.name: record}
+    return seal(replace(bundle, training={name: training[name] for name in bundle.networks}))
+
+
+def write_metrics(out: Path, figures: dict[str, dict[str, Any]], **more: Any) -> dict[str, Any]:
+    headline = {
+        split: {name: figure["value"] for name, figure in found.items() if name != "confusion"}
+        for split, found in figures.items()
+    }
+    content = headline | {"detail": figures, **more}
+    (out / "metrics.json").write_text(json.dumps(content, indent=1) + "\n")
+    return content
