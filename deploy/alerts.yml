@@ -25,6 +25,16 @@ groups:
         expr: fundus_node_outbox_depth{state="parked"} > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.destination }} refused {{ $value }} objects"}
+      - alert: FundusNodeReportsHeld
+        expr: fundus_node_device_alert{trouble="mirror"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "The reports of {{ $labels.device }} wait for a decision in the console"}
+      - alert: FundusNodeNotificationsLate
+        expr: fundus_node_notifications_waiting > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Flags cannot be announced by {{ $labels.channel }}"}
       - alert: FundusNodeDiskFilling
         expr: fundus_node_disk_free_bytes < 5e9 or predict_linear(fundus_node_disk_free_bytes[2d], 7 * 86400) < 0
         for: 1h

@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    IPvAnyNetwork,
     SecretStr,
     ValidationError,
     ValidationInfo,
@@ -43,6 +44,14 @@ def _host(text: str) -> str:
     return text
 
 
+def _web_address(url: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"https?://[^/@\s]+(/\S*)?", url.get_secret_value()):
+        raise ValueError("expected an address that starts with https:// or http://")
+    return url
+
+
+_LOOPBACK = ("127.0.0.0/8", "::1")
+MailAddress = Annotated[str, Field(pattern=r"^[^@\s,<>]+@[^@\s,<>]+$")]
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -58,6 +67,15 @@ class Content(StrEnum):
     ORIGINAL = "original"
     PICTURE = "picture"
     PDF = "pdf"
+    CORRECTION = "correction"  # a corrected copy and a rejection note, once a person confirms
+
+
+class Role(StrEnum):
+    """Each may do all that those before it may."""
+
+    VIEWER = "viewer"
+    REVIEWER = "reviewer"
+    ADMIN = "admin"
 
 
 class _Table(BaseModel):
@@ -108,6 +126,7 @@ class Destination(_Table):
     token: SecretStr | None = None
     tls: ClientTls | None = None
     send: frozenset[Content] = frozenset({Content.SR})
+    hold_flagged: bool = False  # until a person has reviewed them
 
     @model_validator(mode="after")
     def _one_protocol(self) -> Self:
@@ -133,9 +152,67 @@ class Retention(_Table):
     days: Annotated[float, Field(ge=0, le=36500)] = 30
 
 
+class Proxy(_Table):
+    """A reverse proxy that speaks TLS to the browsers and, with `user_header`, signs them in."""
+
+    addresses: Annotated[tuple[IPvAnyNetwork, ...], Field(min_length=1)]
+    user_header: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]+$")] | None = None
+    default_role: Role | None = None  # of those whom `user add` has not named
+    secret: Annotated[SecretStr, Field(min_length=16)] | None = None
+
+    @model_validator(mode="after")
+    def _only_the_proxy_names_users(self) -> Self:
+        local = any(n.overlaps(ip_network(own)) for n in self.addresses for own in _LOOPBACK)
+        if self.user_header and local and not self.secret:
+            raise ValueError("set a secret, or any program on this machine could name a user")
+        return self
+
+
 class Web(_Table):
     host: Host = "127.0.0.1"
     port: Port = 8080
+    url: Annotated[str, Field(pattern=r"^https?://[^/@\s]+/?$")] | None = None  # as people reach it
+    session_minutes: Annotated[float, Field(gt=0, le=720)] = 30
+    tls: ServerTls | None = None
+    proxy: Proxy | None = None
+
+    @property
+    def address(self) -> str:
+        host = "localhost" if self.host in ("0.0.0.0", "::") else self.host
+        own = f"{'https' if self.tls else 'http'}://{f'[{host}]' if ':' in host else host}"
+        return self.url.rstrip("/") if self.url else f"{own}:{self.port}"
+
+    @model_validator(mode="after")
+    def _proxy_speaks_tls(self) -> Self:
+        if self.proxy and not self.address.startswith("https"):
+            raise ValueError("a proxy needs url, the https address at which it serves the console")
+        return self
+
+
+class Email(_Table):
+    host: Host
+    port: Port = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    sender: MailAddress
+    to: Annotated[tuple[MailAddress, ...], Field(min_length=1)]
+    username: str | None = None
+    password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _no_password_in_the_clear(self) -> Self:
+        if self.username and self.security == "none":
+            raise ValueError("a username needs security starttls or tls")
+        return self
+
+
+class Notify(_Table):
+    webhook: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
+    email: Email | None = None
+    ca: Location | None = None  # for both; the system's authorities by default
+
+    @property
+    def channels(self) -> list[str]:
+        return [name for name in ("webhook", "email") if getattr(self, name)]
 
 
 class Config(_Table):
@@ -150,9 +227,12 @@ class Config(_Table):
     thresholds: ThresholdOverrides = ThresholdOverrides()
     retention: Retention = Retention()
     web: Web = Web()
+    notify: Notify = Notify()
 
     def tls_users(self) -> list[tuple[str, ServerTls | ClientTls]]:
-        users = [("node", self.dicom.tls), *((d.name, d.tls) for d in self.destinations)]
+        users: list[tuple[str, ServerTls | ClientTls | None]]
+        users = [("node", self.dicom.tls), ("console", self.web.tls)]
+        users += [(d.name, d.tls) for d in self.destinations]
         return [(name, tls) for name, tls in users if tls]
 
     @model_validator(mode="after")

@@ -27,3 +27,19 @@ class StoreError(FundusNodeError):
 
 class PeerError(FundusNodeError):
     """Another system cannot be reached, or broke off. It may work later."""
+
+
+class NotFoundError(FundusNodeError):
+    """No record has that number or name."""
+
+
+class ReviewError(FundusNodeError):
+    """A decision cannot be taken as it was asked for."""
+
+
+class AccountError(FundusNodeError):
+    """A user cannot be added or changed as was asked for."""
+
+
+class ThrottledError(FundusNodeError):
+    """There were too many attempts to sign in."""

@@ -15,6 +15,10 @@ class Side(StrEnum):
     def word(self) -> str:
         return self.name.lower()
 
+    @property
+    def other(self) -> "Side":
+        return Side.RIGHT if self is Side.LEFT else Side.LEFT
+
 
 class Outcome(StrEnum):
     """In order of precedence."""

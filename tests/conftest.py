@@ -1,5 +1,6 @@
 import os
 import uuid
+from contextlib import ExitStack
 
 import cv2
 import hypothesis
@@ -7,7 +8,9 @@ import PIL.Image
 import psycopg
 import pytest
 
+from fundus_node.store.database import open_store
 from tests import peers
+from tests.clinic import Clinic
 from tests.photographs import retina
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -62,3 +65,17 @@ def index(tmp_path_factory):
     lines.append("small.png,other,train,,,external_eye")
     (folder / "index.csv").write_text("\n".join(lines))
     return folder / "index.csv"
+
+
+@pytest.fixture
+def open_clinic(tmp_path, database_line):
+    """Takes more tables of configuration. Its `node` is not started."""
+    with ExitStack() as stack:
+
+        def opened(tables=""):
+            node = peers.Node(tmp_path, tables, database_line)
+            clinic = Clinic(node.config, stack.enter_context(open_store(node.config, create=True)))
+            clinic.node = node
+            return clinic
+
+        yield opened

@@ -210,6 +210,7 @@ def check_end(node, records, archives, images):
     expected = [(Camera.uid(n), "match" if n % 7 else "mismatch") for n in range(images)]
     assert sorted((record["sop_instance_uid"], record["outcome"]) for record in records) == expected
     assert node.query(queries.undelivered) == []
+    node.cli("audit", "verify")
     for pacs in archives:
         assert set(pacs.stored) == {
             (record["sop_instance_uid"], record["sr_uid"]) for record in records

@@ -92,11 +92,13 @@ def destination(port, name="pacs", more=""):
 
 
 class Node:
-    def __init__(self, folder, tables="", top="workers = 1", dicom="", port=None, name="node"):
+    def __init__(
+        self, folder, tables="", top="workers = 1", dicom="", port=None, name="node", web=""
+    ):
         self.port, self.web = port or free_port(), free_port()
         self.file, self.log = folder / f"{name}.toml", folder / f"{name}.log"
         self.file.write_text(
-            f'data_dir = "data"\n{top}\nweb.port = {self.web}\n'
+            f'data_dir = "data"\n{top}\nweb.port = {self.web}\n{web}\n'
             f"[dicom]\nport = {self.port}\n{dicom}\n{tables}"
         )
         self.config = load_config(self.file)

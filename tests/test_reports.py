@@ -8,12 +8,15 @@ import pydicom
 import pytest
 from pydicom.sr.codedict import codes
 
-from fundus_node.dicom import page, sr
+from fundus_node.dicom import correction, page, sr
 from fundus_node.dicom.header import read_header
+from fundus_node.dicom.laterality import side_tags
 from fundus_node.dicom.parse import parse
+from fundus_node.dicom.scope import is_own
+from fundus_node.review import Choice, decide
 from fundus_node.verdict import NOTICE, Fault, Findings, Frame, Side, SideTag, Thresholds, judge
 from tests.peers import need, tool
-from tests.photographs import as_bytes, photograph, retina
+from tests.photographs import as_bytes, code, photograph, retina
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LEFT_EYE = Findings(0, 0, 0, Fault.DARK, p_left=0.9987, glaucoma_score=0.62, vcdr=0.71)
@@ -185,3 +188,55 @@ def test_the_picture_and_the_pdf_are_valid(kind, wrap, tmp_path):
     content = wrap(header, verdict, page.draw_page(header, verdict, retina(), "model-1")).content
     assert iod_errors(content, tmp_path) == []
     assert read(content).StudyInstanceUID == header.study_instance_uid
+
+
+SETTLED = decide(frame().verdict, Choice.TAG_WRONG, "tester")
+
+
+def test_a_reviewed_report_is_valid(tmp_path):
+    content = sr.build_sr(source(), [frame()], True, "model-1", SETTLED, [report(frame())]).content
+    assert iod_errors(content, tmp_path) == []
+    assert "E:" not in tool("dsrdump", tmp_path / "object.dcm").stderr
+    (cited,) = read(content).PredecessorDocumentsSequence[0].ReferencedSeriesSequence
+    assert cited.ReferencedSOPSequence[0].PurposeOfReferenceCodeSequence[0].CodeValue == "121360"
+
+
+def test_the_rejection_note_is_valid(tmp_path):
+    content = correction.rejection_note(header := source()).content
+    assert iod_errors(content, tmp_path) == []
+    note = highdicom.ko.KeyObjectSelectionDocument.from_dataset(read(content))
+    (rejected,) = note.content.get_references()
+    assert note.ConceptNameCodeSequence[0].CodeValue == "113037"
+    assert rejected.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == header.sop_instance_uid
+
+
+@pytest.mark.parametrize("compressed", [True, False])
+def test_a_corrected_copy_changes_every_tag_keeps_the_old_and_is_known_again(tmp_path, compressed):
+    right = [code("G-A100", "SRT", "Right")]
+    eye = photograph(
+        retina(64),
+        side="R",
+        compressed=compressed,
+        Laterality="R",
+        SeriesDescription="Colour OD",
+        SpecificCharacterSet="ISO_IR 100",
+        PatientName="Müller^Zoë",
+        AnatomicRegionSequence=[
+            code("5665001", "SCT", "Retina", AnatomicRegionModifierSequence=right)
+        ],
+    )
+    content = correction.corrected_copy(as_bytes(eye), Side.LEFT).content
+    assert set(iod_errors(content, tmp_path)) <= set(iod_errors(as_bytes(eye), tmp_path))
+    copy = parse(content)
+    assert {tag.side for tag in side_tags(copy, 0)} == {Side.LEFT}
+    assert (copy.SeriesDescription, "Laterality" in copy, is_own(copy)) == (
+        "Colour OS",
+        False,
+        True,
+    )
+    assert copy.file_meta.MediaStorageSOPInstanceUID == copy.SOPInstanceUID != eye.SOPInstanceUID
+    (change,) = copy.OriginalAttributesSequence
+    assert change.ReasonForTheAttributeModification == "CORRECT"
+    copy.update(change.ModifiedAttributesSequence[0])
+    del copy.OriginalAttributesSequence, copy.ContributingEquipmentSequence
+    assert copy == parse(as_bytes(eye))

@@ -7,11 +7,13 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from fundus_node.config import Config
 from fundus_node.dicom.header import read_header
 from fundus_node.errors import StoreError
 from fundus_node.store import (
     arrivals,
     backfill,
+    findings,
     jobs,
     leases,
     outbox,
@@ -43,7 +45,8 @@ def arrive(database, uid, content="a", pass_on_to=()):
 
 
 def finish(database, job):
-    return jobs.finish(database, job, Verdict(Outcome.MATCH), [], "model", {})
+    finding = findings.Finding(job, Verdict(Outcome.MATCH), [], "model", {})
+    return findings.finish(database, Config(data_dir="."), finding)
 
 
 def test_the_migrations_build_the_schema(database):

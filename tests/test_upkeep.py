@@ -122,6 +122,7 @@ def test_a_backup_taken_under_load_restores_and_finishes_its_work(tmp_path, data
         records = new.settled()
         assert 3 <= len(records) == len(spooled(new)) == len(received())
         assert [record["sop_instance_uid"] for record in records] == original[: len(records)]
+        new.cli("audit", "verify")
 
 
 def test_a_sqlite_store_moves_to_postgresql_whole(tmp_path, postgres_url):
@@ -138,6 +139,7 @@ def test_a_sqlite_store_moves_to_postgresql_whole(tmp_path, postgres_url):
     with new:
         assert new.send(photograph()) == [0]
         assert len(new.settled(deliveries=False)) == 7
+        new.cli("audit", "verify")
 
 
 def test_a_new_model_adds_findings_and_keeps_the_old(tmp_path, database_line):
@@ -168,6 +170,7 @@ def test_a_released_store_opens_whole_and_its_work_resumes(stored, tmp_path, dat
     with storescp(tmp_path / "pacs", port) as received, node:
         records = node.settled()
         assert [record["outcome"] for record in records[len(expected) :]] == ["match"]
+        node.cli("audit", "verify")
         assert {report.SOPInstanceUID for report in received()} == {
             r["sr_uid"] for r in records
         } - {None}

@@ -1,5 +1,9 @@
 """`fundus-node demo`."""
 
+import secrets
+import signal
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -24,21 +28,50 @@ def sample_files() -> list[Path]:
 
 
 @click.command()
-def demo() -> None:
+@click.option("--web", is_flag=True, help="Leave a filled review console running, until Ctrl-C.")
+def demo(web: bool) -> None:
     """Send sample photographs through a throwaway node into a throwaway PACS."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the node is cleared away
+    if web:
+        _console()
+    else:
+        _samples()
+
+
+def _samples() -> None:
+    from pydicom import dcmread
+
     from fundus_node.dicom.sr import outline
-    from fundus_node.node.rehearsal import rehearse
+    from fundus_node.node.rehearsal import stage
 
     samples = sample_files()
     print(f"Starting a node and a PACS on this machine, and sending {len(samples)} samples.\n")
-    results = rehearse(samples)
-    records = [{"sample": result.path.stem, **result.record} for result in results]
+    with stage(web=False) as running:
+        sent = running.send([dcmread(path) for path in samples])
+    records = [{"sample": path.stem, **record} for path, record in zip(samples, sent, strict=True)]
     print_records(records, "table", _TABLE, _TABLE)
-    reported = [result for result in results if result.report]
-    print(f"\nThe PACS received {len(reported)} reports.")
-    for result in reported:
-        if result.report and result.record["flagged"]:
-            print(f"This is the one for {result.path.name}:\n")
-            for depth, name, value in outline(result.report):
+    print(f"\nThe PACS received {len(running.pacs)} reports.")
+    for record in records:
+        if record["flagged"]:
+            print(f"This is the one for {record['sample']}.dcm:\n")
+            for depth, name, value in outline(running.pacs[record["sr_uid"]]):
                 print(f"{'  ' * depth}{name}{': ' if value else ''}{value}")
-    print("\nNext, try your own photographs: fundus-node analyze FOLDER")
+    print("\nNext, see the console with `fundus-node demo --web`,")
+    print("or try your own photographs: fundus-node analyze FOLDER")
+
+
+def _console() -> None:
+    from fundus_node.config import Role
+    from fundus_node.node import sample_clinic
+    from fundus_node.node.rehearsal import stage
+    from fundus_node.store import accounts
+
+    print("Starting a node and a PACS on this machine, and sending a morning's sample visits.")
+    with stage(web=True) as running:
+        sample_clinic.fill(running, {path.stem: path for path in sample_files()})
+        password = secrets.token_urlsafe(9)
+        accounts.add(running.database, "demo", Role.ADMIN, password, "demo")
+        print(f"\nConsole   {running.config.web.address}\nName      demo\nPassword  {password}")
+        print("\nCtrl-C stops it, and deletes everything.", flush=True)
+        with suppress(KeyboardInterrupt):
+            signal.pause()

@@ -5,7 +5,18 @@ import sys
 
 import click
 
-from fundus_node.cli import analyze, audit, demo, evaluate, service, store, train
+from fundus_node.cli import (
+    analyze,
+    audit,
+    demo,
+    evaluate,
+    queue,
+    review,
+    service,
+    store,
+    train,
+    users,
+)
 from fundus_node.errors import FundusNodeError
 
 
@@ -21,9 +32,10 @@ def cli() -> None:
 for command in (
     analyze.analyze,
     audit.audit,
-    audit.queue,
     demo.demo,
     evaluate.evaluate,
+    queue.queue,
+    review.review,
     service.backfill,
     service.doctor,
     service.serve,
@@ -32,6 +44,7 @@ for command in (
     store.reanalyze,
     store.restore,
     train.train,
+    users.user,
 ):
     cli.add_command(command)
 

@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
 import os
+import pwd
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,8 +10,10 @@ import click
 
 if TYPE_CHECKING:
     from fundus_node.config import Config
+    from fundus_node.store.database import Database
 
 DAY = click.DateTime(["%Y-%m-%d", "%Y%m%d"])
+ID = click.IntRange(1, 2**63 - 1)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -45,3 +49,19 @@ def act_as_owner(config: "Config") -> None:
     os.umask(0o077)
     if config.data_dir.exists() and config.data_dir.stat().st_uid != os.geteuid():
         raise click.UsageError(f"run this as the user who owns {config.data_dir}")
+
+
+def store(config: "Config") -> "AbstractContextManager[Database]":
+    from fundus_node.store.database import open_store
+
+    return open_store(config, create=False)
+
+
+def system_user() -> str:
+    """By the kernel's word. What sudo says of the person behind it is only added."""
+    try:
+        name = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # as in a container
+        name = f"uid {os.geteuid()}"
+    person = os.environ.get("SUDO_USER")
+    return f"{name} (sudo by {person})" if person else name

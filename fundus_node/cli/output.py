@@ -1,14 +1,17 @@
 """Records go to standard output, and everything else to standard error."""
 
-import csv
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fundus_node.progress import Progress
+from fundus_node.spreadsheet import BYTE_ORDER_MARK, csv_lines, local
+
+if TYPE_CHECKING:
+    from fundus_node.store.queries import Listing
 
 Record = Mapping[str, Any]
 
@@ -16,14 +19,12 @@ Record = Mapping[str, Any]
 def print_records(
     records: Iterable[Record], form: str, columns: Sequence[str], table_columns: Sequence[str]
 ) -> None:
-    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    _as_utf8()
     if form == "jsonl":
         for record in records:
-            print(json.dumps(record, default=_moment))
+            print(json.dumps(record, default=local))
     elif form == "csv":
-        writer = csv.writer(sys.stdout)
-        writer.writerow(columns)
-        writer.writerows([_csv_cell(record[name]) for name in columns] for record in records)
+        sys.stdout.writelines(csv_lines(records, columns))
     else:
         rows = [table_columns, *([_table_cell(r[name]) for name in table_columns] for r in records)]
         widths = [max(len(row[n]) for row in rows) for n in range(len(table_columns))]
@@ -31,18 +32,22 @@ def print_records(
             print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _moment(moment: datetime) -> str:
-    return moment.astimezone().isoformat(timespec="milliseconds")
+def print_listing(listing: "Listing", form: str, table_columns: Sequence[str] = ()) -> None:
+    if form == "csv":
+        _as_utf8()
+        print(BYTE_ORDER_MARK, end="")
+    print_records(listing.records, form, listing.columns, table_columns or listing.columns)
 
 
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, bool | list):
-        return json.dumps(value)
-    if isinstance(value, datetime):
-        return _moment(value)
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # or a spreadsheet would run it as a formula
-    return value
+def print_details(record: Record) -> None:
+    """One record, a field to a line."""
+    _as_utf8()
+    for name, value in record.items():
+        print(f"{name:<{max(map(len, record))}}  {_table_cell(value)}")
+
+
+def _as_utf8() -> None:
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
 
 
 def _table_cell(value: Any) -> str:
@@ -54,6 +59,10 @@ def _table_cell(value: Any) -> str:
         return f"{value:.3f}"
     if isinstance(value, datetime):
         return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_table_cell(part)}" for key, part in value.items() if part)
+    if isinstance(value, list):
+        return " ".join(map(_table_cell, value))
     return printable(str(value))
 
 

@@ -24,7 +24,7 @@ def backup(config: "Config", folder: Path) -> None:
 
     os.umask(0o077)
     with progress() as advance:
-        lost = transfer.back_up(config, folder.absolute(), advance)
+        lost = transfer.back_up(config, folder.absolute(), options.system_user(), advance)
     print(f"Backed up to {folder}")
     if lost:
         sys.exit(f"Error: the spool lacks {len(lost)} files that it should hold, such as {lost[0]}")

@@ -14,12 +14,19 @@ _MODIFIERS = (
     ("AnatomicRegionSequence", "AnatomicRegionModifierSequence"),
     ("PrimaryAnatomicStructureSequence", "PrimaryAnatomicStructureModifierSequence"),
 )
+_CODES = {Side.LEFT: "7771000", Side.RIGHT: "24028007"}
+_GROUPS = ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence")
+# Capitals only: "os" and "od" are everyday words in Portuguese and Polish.
+_HINT = re.compile(r"(?<![^\W_])O[DSU](?![^\W_])")
+ATTRIBUTES = (
+    *("ImageLaterality", "Laterality", "SeriesDescription", *_GROUPS),
+    *(name for path in _MODIFIERS for name in path),
+)
 
 
 def side_tags(dataset: Dataset, frame: int) -> tuple[SideTag, ...]:
     """For one frame, counted from 0; the place with most authority comes first."""
-    groups = items(dataset, "PerFrameFunctionalGroupsSequence")[frame : frame + 1]
-    groups += items(dataset, "SharedFunctionalGroupsSequence")
+    groups = items(dataset, _GROUPS[0])[frame : frame + 1] + items(dataset, _GROUPS[1])
     anatomy = [item for group in groups for item in items(group, "FrameAnatomySequence")]
     stated = [
         ("Image Laterality", text(dataset, "ImageLaterality")),
@@ -40,8 +47,25 @@ def side_tags(dataset: Dataset, frame: int) -> tuple[SideTag, ...]:
 
 
 def _hint(description: str) -> tuple[SideTag, ...]:
-    # Capitals only: "os" and "od" are everyday words in Portuguese and Polish.
-    words = set(re.findall(r"(?<![^\W_])O[DSU](?![^\W_])", description))
+    words = set(_HINT.findall(description))
     if words in ({"OD"}, {"OS"}):
         return (SideTag("Series Description", _SIDES[words.pop()]),)
     return ()
+
+
+def restate(dataset: Dataset, side: Side) -> None:
+    """Make every place that names a side name this one. They are all within ATTRIBUTES."""
+    dataset.ImageLaterality = str(side)
+    dataset.pop("Laterality", None)
+    if _hint(description := text(dataset, "SeriesDescription")):
+        dataset.SeriesDescription = _HINT.sub("OS" if side is Side.LEFT else "OD", description)
+    anatomy = [item for name in _GROUPS for item in items(dataset, name, "FrameAnatomySequence")]
+    for item in anatomy:
+        item.FrameLaterality = str(side)
+    for holder in (dataset, *anatomy):
+        for code in (
+            c for path in _MODIFIERS for c in items(holder, *path) + items(holder, path[1])
+        ):
+            if codes(code) & _SIDES.keys():
+                code.CodeValue, code.CodingSchemeDesignator = _CODES[side], "SCT"
+                code.CodeMeaning = side.word.capitalize()

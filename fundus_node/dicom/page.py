@@ -10,6 +10,7 @@ from fundus_node.dicom.colour import Pixels
 from fundus_node.dicom.header import Header
 from fundus_node.dicom.sr import title
 from fundus_node.dicom.write import Document, document, reference
+from fundus_node.review import Decision
 from fundus_node.verdict import NOTICE, Side, Verdict
 
 _SIZE = (1100, 640)
@@ -17,7 +18,11 @@ _TEXT, _QUIET, _ALERT = "#f2f2f2", "#a8adb3", "#ffc247"
 
 
 def draw_page(
-    source: Header, verdict: Verdict, photograph: Pixels, model_version: str
+    source: Header,
+    verdict: Verdict,
+    photograph: Pixels,
+    model_version: str,
+    settled: Decision | None = None,
 ) -> Image.Image:
     page = Image.new("RGB", _SIZE)
     page.paste(ImageOps.pad(Image.fromarray(photograph), (520, 520)), (24, 60))
@@ -26,7 +31,7 @@ def draw_page(
     who = (source.patient_name.replace("^", " "), source.patient_id, source.study_date)
     draw.text((24, 18), "   ".join(w[:64] for w in who if w.isascii()), _TEXT, _font(20))
     y = 90
-    for text, size, ink in _lines(verdict):
+    for text, size, ink in _lines(verdict, settled):
         for line in textwrap.wrap(text, 960 // size) or [""]:
             draw.text((576, y), line, ink, _font(size))
             y += round(size * 1.45)
@@ -38,14 +43,16 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
-def _lines(verdict: Verdict) -> list[tuple[str, int, str]]:
+def _lines(verdict: Verdict, settled: Decision | None) -> list[tuple[str, int, str]]:
     def eye(side: Side | None, otherwise: str) -> str:
         return f"{side.word.upper()} eye" if side else otherwise
 
-    ink = _ALERT if verdict.flagged else _TEXT
+    side = settled.side if settled else verdict.detected_side
+    doubt = side is None if settled else verdict.flagged
+    ink = _ALERT if doubt else _TEXT
     lines = [
-        ("CHECK LATERALITY" if verdict.flagged else "Laterality", 30, ink),
-        (f"The photograph shows: {eye(verdict.detected_side, 'cannot tell')}", 22, ink),
+        ("CHECK LATERALITY" if doubt else "Laterality", 30, ink),
+        (f"The photograph shows: {eye(side, 'cannot tell')}", 22, ink),
         (f"The header says: {eye(verdict.tagged_side, 'no side')}", 22, ink),
         ("", 22, _TEXT),
         ("Glaucoma screening", 30, _TEXT),
@@ -63,24 +70,27 @@ def _lines(verdict: Verdict) -> list[tuple[str, int, str]]:
             (advice, 22, _ALERT if verdict.refer else _TEXT),
             (f"Vertical cup-to-disc ratio {verdict.vcdr:.2f}", 22, _TEXT),
         ]
+    note = "a person has reviewed the side, and not the score" if settled else verdict.reason
     return [
         *lines,
         ("", 22, _TEXT),
-        (f"Note: {verdict.reason}" if verdict.reason else "", 18, _QUIET),
+        (f"Note: {note}" if note else "", 18, _QUIET),
     ]
 
 
-def as_secondary_capture(source: Header, verdict: Verdict, page: Image.Image) -> Document:
+def as_secondary_capture(
+    source: Header, verdict: Verdict, page: Image.Image, settled: Decision | None = None
+) -> Document:
     return document(
         source,
         uid.SecondaryCaptureImageStorage,
         series_number=9002,
         Modality="OT",
-        SeriesDescription=title(verdict.flagged),
+        SeriesDescription=title(verdict.flagged, settled),
         ImageType="DERIVED\\SECONDARY",
         ConversionType="WSD",
         BurnedInAnnotation="YES",
-        ImageLaterality=str(verdict.filed_side or "U"),
+        ImageLaterality=str((settled.side if settled else verdict.filed_side) or "U"),
         PatientOrientation="",
         SourceImageSequence=reference(source),
         SamplesPerPixel=3,
@@ -96,7 +106,9 @@ def as_secondary_capture(source: Header, verdict: Verdict, page: Image.Image) ->
     )
 
 
-def as_pdf(source: Header, verdict: Verdict, page: Image.Image) -> Document:
+def as_pdf(
+    source: Header, verdict: Verdict, page: Image.Image, settled: Decision | None = None
+) -> Document:
     stream = io.BytesIO()
     page.save(stream, "PDF", resolution=100, quality=92)
     pdf = stream.getvalue()
@@ -105,11 +117,11 @@ def as_pdf(source: Header, verdict: Verdict, page: Image.Image) -> Document:
         uid.EncapsulatedPDFStorage,
         series_number=9003,
         Modality="DOC",
-        SeriesDescription=title(verdict.flagged),
+        SeriesDescription=title(verdict.flagged, settled),
         ConversionType="WSD",
         BurnedInAnnotation="YES",
         AcquisitionDateTime="",
-        DocumentTitle=title(verdict.flagged),
+        DocumentTitle=title(verdict.flagged, settled),
         ConceptNameCodeSequence=(),
         SourceInstanceSequence=reference(source),
         MIMETypeOfEncapsulatedDocument="application/pdf",

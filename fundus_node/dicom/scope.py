@@ -1,10 +1,11 @@
 """Tags that rule an object out. No tag can rule one in: that takes the pixels."""
 
 import re
+from contextlib import suppress
 
 from pydicom import Dataset, uid
 
-from fundus_node.dicom.parse import codes, number, text
+from fundus_node.dicom.parse import codes, items, number, text
 
 MANUFACTURER = "fundus-node"
 ANALYSED_CLASSES = (
@@ -45,7 +46,11 @@ _WIDE_DEGREES = 90
 
 
 def is_own(dataset: Dataset) -> bool:
-    return text(dataset, "Manufacturer") == MANUFACTURER
+    """A result, or a corrected copy."""
+    makers = [text(dataset, "Manufacturer")]
+    with suppress(Exception):  # ours would parse, and pydicom raises many kinds
+        makers += [text(i, "Manufacturer") for i in items(dataset, "ContributingEquipmentSequence")]
+    return MANUFACTURER in makers
 
 
 def exclusion(dataset: Dataset) -> str | None:

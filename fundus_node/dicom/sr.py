@@ -2,12 +2,14 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from typing import Any
 
 import pydicom
 from pydicom import Dataset, uid
 
-from fundus_node.dicom.header import Header
+from fundus_node.dicom.header import Header, read_header
+from fundus_node.dicom.parse import parse
 from fundus_node.dicom.scope import MANUFACTURER
 from fundus_node.dicom.write import (
     IMPLEMENTATION_UID,
@@ -19,6 +21,7 @@ from fundus_node.dicom.write import (
     new_uid,
     reference,
 )
+from fundus_node.review import Decision
 from fundus_node.verdict import NOTICE, Frame, Outcome, Side, Verdict
 
 # In order of preference. The content is valid in each.
@@ -32,6 +35,9 @@ CONFIRMED = Code("SIDE_CONFIRMED", PRIVATE, "Side confirmed from the pixels")
 SCORE = Code("GLAUCOMA_SCORE", PRIVATE, "Glaucoma screening score")
 THRESHOLD = Code("GLAUCOMA_THRESH", PRIVATE, "Glaucoma referral threshold")
 REFER = Code("REFER", PRIVATE, "Score at or above the referral threshold")
+MODEL_SIDE = Code("MODEL_SIDE", PRIVATE, "Side detected by the model")
+REVIEW = Code("REVIEW", PRIVATE, "Laterality review outcome")
+REVIEWER = Code("REVIEWER", PRIVATE, "Side reviewed by")
 DETECTED_SIDE = Code("111027", "DCM", "Image Laterality")
 CERTAINTY = Code("111012", "DCM", "Certainty of Finding")
 QUALITY = Code("111101", "DCM", "Image Quality")
@@ -59,13 +65,21 @@ _CONTAINS, _MODIFIES, _CONTEXT = "CONTAINS", "HAS CONCEPT MOD", "HAS OBS CONTEXT
 
 
 def build_sr(
-    source: Header, frames: Sequence[Frame], flagged: bool, model_version: str
+    source: Header,
+    frames: Sequence[Frame],
+    flagged: bool,
+    model_version: str,
+    settled: Decision | None = None,
+    replaces: Sequence[bytes] = (),
 ) -> Document:
+    """A person vouches for the side alone, so the report stays unverified even once `settled`."""
+    predecessors = {"PredecessorDocumentsSequence": tuple(map(_replaced, replaces))}
     groups = [
         group
         for frame in frames
         if frame.verdict.outcome.reported
-        for group in _groups(source, frame, len(frames) > 1, model_version)
+        for decision in [settled if frame.verdict.flagged or not flagged else None]
+        for group in _groups(source, frame, len(frames) > 1, model_version, decision)
     ]
     language = Code("121049", "DCM", "Language of Content Item and Descendants")
     procedure = Code("363679005", "SCT", "Imaging procedure")
@@ -80,46 +94,60 @@ def build_sr(
         _container(Code("126010", "DCM", "Imaging Measurements"), groups),
         _container(Code("C0034375", "UMLS", "Qualitative Evaluations"), [_text(COMMENT, NOTICE)]),
     )
-    series = encode(
-        SeriesInstanceUID=source.series_instance_uid, ReferencedSOPSequence=reference(source)
-    )
-    evidence = encode(
-        StudyInstanceUID=source.study_instance_uid, ReferencedSeriesSequence=(series,)
-    )
     scheme = encode(CodingSchemeDesignator=PRIVATE, CodingSchemeName="fundus-node private codes")
     return document(
         source,
         SR_CLASSES[0],
         series_number=9001,
         Modality="SR",
-        SeriesDescription=title(flagged),
+        SeriesDescription=title(flagged, settled),
         ReferencedPerformedProcedureStepSequence=(),
         PerformedProcedureCodeSequence=(),
         CodingSchemeIdentificationSequence=(scheme,),
-        CurrentRequestedProcedureEvidenceSequence=(evidence,),
+        CurrentRequestedProcedureEvidenceSequence=(evidence(source),),
         CompletionFlag="COMPLETE",
         VerificationFlag="UNVERIFIED",
         PreliminaryFlag="PRELIMINARY",
         ValueType="CONTAINER",
         ConceptNameCodeSequence=coded(Code("126000", "DCM", "Imaging Measurement Report")),
         ContinuityOfContent="SEPARATE",
-        ContentTemplateSequence=_template("1500"),
+        ContentTemplateSequence=template("1500"),
         ContentSequence=content,
+        **(predecessors if replaces else {}),
     )
 
 
-def title(flagged: bool) -> str:
-    return "Fundus screening: CHECK LATERALITY" if flagged else "Fundus screening"
+def evidence(source: Header, **more: Any) -> bytes:
+    cited = reference(source, **more)
+    series = encode(SeriesInstanceUID=source.series_instance_uid, ReferencedSOPSequence=cited)
+    return encode(StudyInstanceUID=source.study_instance_uid, ReferencedSeriesSequence=(series,))
 
 
-def _groups(source: Header, frame: Frame, multi_frame: bool, model_version: str) -> Iterator[bytes]:
+def _replaced(report: bytes) -> bytes:
+    purpose = coded(Code("121360", "DCM", "Replaced report"))
+    return evidence(read_header(parse(report)), PurposeOfReferenceCodeSequence=purpose)
+
+
+def title(flagged: bool, settled: Decision | None = None) -> str:
+    if settled and settled.side:
+        return "Fundus screening: side reviewed"
+    return "Fundus screening: CHECK LATERALITY" if flagged or settled else "Fundus screening"
+
+
+def _groups(
+    source: Header, frame: Frame, multi_frame: bool, model_version: str, settled: Decision | None
+) -> Iterator[bytes]:
     verdict = frame.verdict
     cited = reference(source, **({"ReferencedFrameNumber": frame.number} if multi_frame else {}))
     laterality = Code("272741003", "SCT", "Laterality")
-    side = verdict.filed_side
+    side = settled.side if settled else verdict.filed_side
     modifier = {"ContentSequence": (_code(laterality, _SIDES[side], _MODIFIES),)} if side else {}
     for name, site, findings in (
-        ("Laterality check", _EYE, _side_items(frame)),
+        (
+            "Laterality check",
+            _EYE,
+            _reviewed_items(frame, settled) if settled else _side_items(frame),
+        ),
         ("Glaucoma screening", _OPTIC_NERVE_HEAD, _glaucoma_items(verdict)),
     ):
         tracked = f"{name}, frame {frame.number}" if multi_frame else name
@@ -138,7 +166,7 @@ def _groups(source: Header, frame: Frame, multi_frame: bool, model_version: str)
             *findings,
         )
         group = Code("125007", "DCM", "Measurement Group")
-        yield _container(group, children, ContentTemplateSequence=_template("1501"))
+        yield _container(group, children, ContentTemplateSequence=template("1501"))
 
 
 def _side_items(frame: Frame) -> Iterator[bytes]:
@@ -147,15 +175,36 @@ def _side_items(frame: Frame) -> Iterator[bytes]:
     if detected and verdict.p_left is not None:
         percent = 100 * max(verdict.p_left, 1 - verdict.p_left)
         yield _number(CERTAINTY, min(round(percent, 2), 99.99), Code("%", "UCUM", "Percent"))
-    outcome = verdict.outcome
-    yield _code(OUTCOME, Code(outcome.name, PRIVATE, outcome.replace("_", " ").capitalize()))
-    yield _code(TAGGED_SIDE, _SIDES[verdict.tagged_side])
-    yield _code(DETECTED_SIDE, _SIDES[detected])
-    yield _code(CONFIRMED, _ANSWERS[detected is not None])
-    differs = any(tag.side != detected for tag in frame.tags) if detected and frame.tags else None
-    yield _code(MISMATCH, _ANSWERS[differs])
+    yield from _sides(frame, detected)
     if verdict.reason:
         yield _text(COMMENT, verdict.reason[0].upper() + verdict.reason[1:] + ".")
+
+
+def _reviewed_items(frame: Frame, settled: Decision) -> Iterator[bytes]:
+    assert settled.state
+    yield from _sides(frame, settled.side)
+    yield _code(MODEL_SIDE, _SIDES[frame.verdict.detected_side])
+    yield _code(REVIEW, _private(settled.state))
+    yield _text(REVIEWER, settled.decided_by)
+    found = (
+        f"settled that it is a {settled.side.word} eye"
+        if settled.side
+        else "could not tell the side"
+    )
+    yield _text(COMMENT, f"A person {found}. Nobody has checked the glaucoma score.")
+
+
+def _sides(frame: Frame, side: Side | None) -> Iterator[bytes]:
+    yield _code(OUTCOME, _private(frame.verdict.outcome))
+    yield _code(TAGGED_SIDE, _SIDES[frame.verdict.tagged_side])
+    yield _code(DETECTED_SIDE, _SIDES[side])
+    yield _code(CONFIRMED, _ANSWERS[side is not None])
+    differs = any(tag.side != side for tag in frame.tags) if side and frame.tags else None
+    yield _code(MISMATCH, _ANSWERS[differs])
+
+
+def _private(value: StrEnum) -> Code:
+    return Code(value.name, PRIVATE, value.replace("_", " ").capitalize())
 
 
 def _glaucoma_items(verdict: Verdict) -> Iterator[bytes]:
@@ -197,7 +246,7 @@ def _container(name: Code, children: Sequence[bytes], **more: Any) -> bytes:
     )
 
 
-def _template(number: str) -> tuple[bytes]:
+def template(number: str) -> tuple[bytes]:
     return (encode(MappingResource="DCMR", TemplateIdentifier=number),)
 
 

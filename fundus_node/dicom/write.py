@@ -32,7 +32,8 @@ class Code(NamedTuple):
 class Document:
     sop_class_uid: str
     sop_instance_uid: str
-    content: bytes  # a whole DICOM file, in Explicit VR Little Endian
+    content: bytes  # a whole DICOM file
+    syntax: str = uid.ExplicitVRLittleEndian
 
 
 def encode(**attributes: Any) -> bytes:

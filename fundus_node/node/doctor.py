@@ -22,7 +22,7 @@ from fundus_node.errors import FundusNodeError
 from fundus_node.node import network
 from fundus_node.node.senders import PLAIN_SYNTAXES, StowSender
 from fundus_node.node.tls import client_context, server_context
-from fundus_node.store import jobs, outbox, status
+from fundus_node.store import alerts, jobs, outbox, status
 from fundus_node.store.database import Database, open_store
 from fundus_node.store.spool import RESERVE_BYTES, Spool
 from fundus_node.vision.bundle import Bundle
@@ -39,6 +39,10 @@ _NEEDS: dict[Content, list[tuple[tuple[uid.UID, ...], tuple[uid.UID, ...]]]] = {
     Content.PDF: [((uid.EncapsulatedPDFStorage,), PLAIN_SYNTAXES)],
     Content.ORIGINAL: [((_PHOTOGRAPH,), PLAIN_SYNTAXES), ((_PHOTOGRAPH,), (uid.JPEGBaseline8Bit,))],
 }
+_NEEDS[Content.CORRECTION] = [
+    *_NEEDS[Content.ORIGINAL],
+    ((uid.KeyObjectSelectionDocumentStorage,), PLAIN_SYNTAXES),
+]
 
 
 class Level(StrEnum):
@@ -89,6 +93,13 @@ def _configuration(config: Config) -> Iterator[Finding]:
     if remote and _is_local(config.dicom.host):
         finding = f"{remote[0]} may send, but the node listens on this machine only"
         yield Level.WARN, finding, 'set dicom.host = "0.0.0.0"'
+    web = config.web
+    if not (web.tls or web.proxy):
+        if not _is_local(web.host):
+            finding = "other hosts get /healthz and /metrics, but not the console"
+            yield Level.WARN, finding, "set web.tls, or web.proxy"
+    elif config.notify.channels and not web.url:
+        yield Level.WARN, f"notifications link to {web.address}", "set web.url"
 
 
 def _is_local(host: str) -> bool:
@@ -134,6 +145,9 @@ def _database(config: Config) -> Iterator[Finding]:
         return
     with open_store(config, create=False) as database:
         yield Level.OK, f"open; waiting for analysis: {jobs.waiting(database)}", None
+        for alert in alerts.listed(database):
+            remedy = "decide in the console, or with `fundus-node review close-alert`"
+            yield Level.WARN, f"{alert.device} {alert.trouble.words}", remedy
         for (name, state), backlog in status.delivery_backlogs(database).items():
             count = backlog.count
             if name not in (destination.name for destination in config.destinations):

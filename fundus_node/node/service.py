@@ -9,6 +9,7 @@ from fundus_node.config import Config
 from fundus_node.node import chores
 from fundus_node.node.forwarder import forward
 from fundus_node.node.logs import describe, log
+from fundus_node.node.notifier import notify
 from fundus_node.node.receiver import Receiver
 from fundus_node.node.signals import Bell, Bells
 from fundus_node.node.supervisor import Duty, Role, Supervisor
@@ -42,6 +43,8 @@ def serve(config: Config, names: Collection[str], more: Sequence[Role] = ()) -> 
         log.info("shadow mode: no destinations, so results are recorded but not sent")
     elif "forwarder" in names:
         roles.append(Role("forwarder", partial(forward, config, bells)))
+    if config.notify.channels and "forwarder" in names:
+        roles.append(Role("notifier", partial(notify, config)))
 
     def ready() -> None:
         dicom = config.dicom

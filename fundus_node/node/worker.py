@@ -2,23 +2,21 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from pydicom import uid
-
 from fundus_node.analysis import Analysis, Analyzer, Request, failure, time_limit
-from fundus_node.config import Config, Content
-from fundus_node.dicom import page
-from fundus_node.dicom.sr import build_sr
-from fundus_node.dicom.write import Document
+from fundus_node.config import Config
 from fundus_node.errors import StoreError
+from fundus_node.node import results
 from fundus_node.node.logs import describe, log
+from fundus_node.node.results import Subject
 from fundus_node.node.signals import Bell, Bells, Stop
-from fundus_node.store import jobs, leases
+from fundus_node.store import dossiers, findings, jobs, leases
 from fundus_node.store.database import Database
+from fundus_node.store.findings import Finding
 from fundus_node.store.jobs import Job
-from fundus_node.store.outbox import Outgoing
-from fundus_node.store.spool import Spool, digest_of
+from fundus_node.store.spool import Spool
 from fundus_node.verdict import Frame, overall
 from fundus_node.vision.preprocess import Image
 
@@ -77,38 +75,26 @@ class Worker:
             with time_limit():
                 analyses = self._analyzer.analyze(requests, keep_deciding_frame)
         for n, (job, analysis) in enumerate(zip(claimed, analyses, strict=True)):
-            results = self._results(job, analysis, shown[n][1]) if analysis.outcome.reported else {}
-            frames, version = analysis.frames, analysis.model_version
-            if jobs.finish(self._database, job, analysis, frames, version, results):
+            finding = self._finding(job, analysis, shown[n][1] if n in shown else None)
+            if findings.finish(self._database, self._config, finding):
                 self._bells.new_delivery()
                 log.info("analysed", image=job.image_id, outcome=analysis.outcome)
 
-    def _results(self, job: Job, analysis: Analysis, image: Image) -> dict[Outgoing, list[str]]:
-        """The SR is always made and kept; the pictures only if someone wants them."""
-
-        def wanting(*kinds: Content) -> list[str]:
-            destinations = self._config.destinations if job.send_results else ()
-            return [d.name for d in destinations if d.send.intersection(kinds)]
-
-        header, version = analysis.header, analysis.model_version
-        assert header
-        report = build_sr(header, analysis.frames, analysis.flagged, version)
-        kinds = (Content.SR, Content.FLAGGED_SR) if analysis.flagged else (Content.SR,)
-        results = {self._outgoing(Content.SR, report): wanting(*kinds)}
-        if wanting(Content.PICTURE, Content.PDF):
-            drawn = page.draw_page(header, analysis, image, version)
-            for kind, wrap in (
-                (Content.PICTURE, page.as_secondary_capture),
-                (Content.PDF, page.as_pdf),
-            ):
-                if names := wanting(kind):
-                    results[self._outgoing(kind, wrap(header, analysis, drawn))] = names
-        return results
-
-    def _outgoing(self, kind: Content, document: Document) -> Outgoing:
-        uids = (document.sop_class_uid, document.sop_instance_uid, uid.ExplicitVRLittleEndian)
-        if kind is Content.SR:
-            return Outgoing(kind, *uids, content=document.content)
-        return Outgoing(
-            kind, *uids, file=self._spool.add(digest_of(document.content), document.content)
+    def _finding(self, job: Job, analysis: Analysis, image: Image | None) -> Finding:
+        earlier = dossiers.read(self._database, job.image_id) if job.repeated else None
+        found = Finding(job, analysis, analysis.frames, analysis.model_version, {}, earlier)
+        if not analysis.outcome.reported:
+            return found
+        assert analysis.header and image is not None
+        subject = Subject(
+            analysis.header, analysis, found.frames, found.model_version, lambda: image
         )
+        if earlier:
+            copy = results.header_of(earlier.copy, self._spool)
+            subject = replace(
+                subject, decision=earlier.decision, replaces=earlier.reports, copy=copy
+            )
+        # What was held is withdrawn, so what replaces it has to go in its place.
+        sends = job.send_results or (earlier and earlier.held)
+        made = results.results(self._config, subject, self._config.destinations if sends else ())
+        return replace(found, results=made)

@@ -7,10 +7,10 @@ import sqlalchemy as sa
 
 from fundus_node.config import Content
 from fundus_node.dicom.header import Header
-from fundus_node.store import outbox
-from fundus_node.store.database import Database, inserted_id, lock
-from fundus_node.store.jobs import Priority
+from fundus_node.store import outbox, trail
+from fundus_node.store.database import Database, lock
 from fundus_node.store.notices import Notice, announce
+from fundus_node.store.outbox import Priority
 from fundus_node.store.schema import HEADER_COLUMNS, backfill_wanted, images, jobs, now
 from fundus_node.store.trail import Event, note
 
@@ -21,7 +21,7 @@ _WANTED = (
     .where(backfill_wanted.c.sop_instance_uid == _UID)
     .returning(backfill_wanted.c.send_results)
 )
-_ADD_IMAGE, _ADD_JOB = images.insert(), jobs.insert()
+_ADD_JOB = jobs.insert()
 _LONGEST_VALUE = 1024  # the file keeps the rest
 
 
@@ -63,7 +63,8 @@ def record(database: Database, arrival: Arrival, pass_on_to: Sequence[str]) -> t
             "origin": "live" if live else "backfill",
             "mirrored": arrival.mirrored,
         }
-        image_id = inserted_id(connection, _ADD_IMAGE, image)
+        seals = [trail.add(connection, images, image)]
+        image_id = seals[0].id
         priority = Priority.LIVE if live else Priority.BACKGROUND
         job = {"image_id": image_id, "priority": priority, "attempts": 0, "queued_at": now()}
         connection.execute(_ADD_JOB, job | {"send_results": live or backfill_sends})
@@ -76,7 +77,8 @@ def record(database: Database, arrival: Arrival, pass_on_to: Sequence[str]) -> t
                 arrival.transfer_syntax_uid,
                 file=arrival.file,
             )
-            outbox.add(connection, original, pass_on_to, image_id, None, priority)
+            origin = outbox.Origin(image_id)
+            seals.append(outbox.add(connection, original, pass_on_to, origin, priority))
         event = Event.REVISED if known else Event.RECEIVED
-        note(connection, event, image_id, revision=len(known) + 1, sha256=arrival.sha256)
+        note(connection, event, image_id, seals, revision=len(known) + 1, sha256=arrival.sha256)
     return image_id, event

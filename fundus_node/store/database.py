@@ -86,15 +86,20 @@ class Database:
         from alembic import command
         from alembic.config import Config as AlembicConfig
 
+        from fundus_node.store.migrations import adoption
+
         with self.write() as connection:
             lock(connection, "migration")
-            if (_revision(connection) or "") > schema.REVISION:
+            was = _revision(connection)
+            if (was or "") > schema.REVISION:
                 raise StoreError(
                     "the audit store was written by a newer fundus-node; upgrade this one"
                 )
             settings = AlembicConfig(attributes={"connection": connection})
             settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
             command.upgrade(settings, "head")
+            if was == "0001":
+                adoption.adopt(connection)
 
     def close(self) -> None:
         self._engine.dispose()

@@ -1,22 +1,17 @@
 """The queue of images that wait for analysis."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import IntEnum
 
 import sqlalchemy as sa
+from sqlalchemy import Connection
 
-from fundus_node.store import leases, outbox
-from fundus_node.store.database import Database, inserted_id
+from fundus_node.store import alerts, leases
+from fundus_node.store.database import Database
+from fundus_node.store.outbox import Priority
 from fundus_node.store.schema import Moment, analyses, images, jobs, now
-from fundus_node.store.trail import Event, note
-from fundus_node.verdict import Frame, Outcome, Verdict, frame_records
-
-
-class Priority(IntEnum):
-    LIVE = 0
-    BACKGROUND = 1  # back-fill and re-analysis
+from fundus_node.store.standings import DEVICE
+from fundus_node.verdict import Outcome
 
 
 @dataclass(frozen=True)
@@ -27,14 +22,23 @@ class Job:
     send_results: bool
     attempts: int  # this one included
     file: str
-    mirrored: bool
+    source_mirrors: bool  # by the configuration
     queued_at: datetime
+    device: str
+    live: bool
+    repeated: bool  # the image has been analysed before
+    turned: bool = False  # a person confirmed that its device mirrors
     started_at: datetime = field(default_factory=now)
+
+    @property
+    def mirrored(self) -> bool:
+        return self.source_mirrors != self.turned
 
 
 _FREE = (
     sa.select(*jobs.c["id", "image_id", "priority", "send_results"], jobs.c.attempts + 1)
-    .add_columns(images.c.file, images.c.mirrored, jobs.c.queued_at)
+    .add_columns(images.c.file, images.c.mirrored, jobs.c.queued_at, DEVICE)
+    .add_columns(images.c.origin == "live", sa.exists().where(analyses.c.image_id == images.c.id))
     .join(images)
     .where(leases.is_free(jobs))
     .order_by(jobs.c.priority, jobs.c.id)
@@ -44,7 +48,6 @@ _FREE = (
 _THIS_JOB = jobs.c.id == sa.bindparam("job")
 _TAKE = jobs.update().where(_THIS_JOB)
 _DONE = jobs.delete().where(_THIS_JOB)
-_ADD_ANALYSIS = analyses.insert()
 
 
 def claim(database: Database, owner: str, most: int) -> list[Job]:
@@ -55,7 +58,19 @@ def claim(database: Database, owner: str, most: int) -> list[Job]:
         lease = leases.held_by(owner)
         for job in claimed:
             connection.execute(_TAKE, {"job": job.id, "attempts": job.attempts} | lease)
-    return claimed
+        return [
+            replace(job, turned=alerts.mirrors(connection, job.device, job.image_id))
+            for job in claimed
+        ]
+
+
+def end(connection: Connection, job: Job) -> bool:
+    """False if another worker was first."""
+    return bool(connection.execute(_DONE, {"job": job.id}).rowcount)
+
+
+def give_back(connection: Connection, job: Job) -> None:
+    connection.execute(_TAKE, leases.FREE | {"job": job.id, "attempts": job.attempts - 1})
 
 
 def postpone(database: Database, job: Job) -> None:
@@ -85,35 +100,6 @@ def queue_again(
     )
     with database.write() as connection:
         return connection.execute(insert, execution_options={"preserve_rowcount": True}).rowcount
-
-
-def finish(
-    database: Database,
-    job: Job,
-    verdict: Verdict,
-    frames: Sequence[Frame],
-    model_version: str,
-    results: Mapping[outbox.Outgoing, Sequence[str]],
-) -> bool:
-    """Commit the verdict with what it sends, and where. False if another worker was first."""
-    row = {part.name: getattr(verdict, part.name) for part in fields(Verdict)} | {
-        "image_id": job.image_id,
-        "started_at": job.started_at,
-        "analysed_at": now(),
-        "flagged": verdict.flagged,
-        "model_version": model_version,
-        "frames": frame_records(frames),
-    }
-    with database.write() as connection:
-        if not connection.execute(_DONE, {"job": job.id}).rowcount:
-            return False
-        analysis_id = inserted_id(connection, _ADD_ANALYSIS, row)
-        for outgoing, destinations in results.items():
-            outbox.add(connection, outgoing, destinations, job.image_id, analysis_id, job.priority)
-        note(
-            connection, Event.ANALYSED, job.image_id, analysis=analysis_id, outcome=verdict.outcome
-        )
-    return True
 
 
 def waiting(database: Database) -> int:

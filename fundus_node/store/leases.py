@@ -6,7 +6,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from fundus_node.store.database import Database
-from fundus_node.store.schema import deliveries, jobs, now
+from fundus_node.store.schema import deliveries, jobs, notifications, now
 
 # Short, so that work resumes soon after a crash. The supervisor renews it for the living.
 LEASE = timedelta(seconds=6)
@@ -25,7 +25,7 @@ FREE: dict[str, object] = {"owner": None, "lease_until": None}
 
 def renew(database: Database, owners: Sequence[str]) -> None:
     with database.write() as connection:
-        for table in (jobs, deliveries):
+        for table in (jobs, deliveries, notifications):
             held = table.update().where(table.c.owner.in_(owners))
             connection.execute(held.values(lease_until=now() + LEASE))
 

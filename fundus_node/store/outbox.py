@@ -1,25 +1,32 @@
 """What is to be sent, and how far each destination has got."""
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from enum import StrEnum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
 from typing import Any
 
 import sqlalchemy as sa
 
 from fundus_node.config import Content
-from fundus_node.store import leases
-from fundus_node.store.database import Database, inserted_id, lock
+from fundus_node.store import leases, standings, trail
+from fundus_node.store.database import Database, lock
 from fundus_node.store.notices import Notice, announce
 from fundus_node.store.schema import deliveries, destinations, documents, now
-from fundus_node.store.trail import Event, note
+from fundus_node.store.trail import Event, Seal, note
+
+
+class Priority(IntEnum):
+    LIVE = 0
+    BACKGROUND = 1  # back-fill and re-analysis
 
 
 class State(StrEnum):
     PENDING = "pending"
     DELIVERED = "delivered"
     PARKED = "parked"
+    HELD = "held"  # for a review, for an alert, or for another delivery
+    WITHDRAWN = "withdrawn"  # replaced while it was held
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,16 @@ class Outgoing:
     file: str | None = None
 
 
+Results = Mapping[Outgoing, Sequence[str]]  # each with the destinations that it goes to
+
+
+@dataclass(frozen=True)
+class Origin:
+    image_id: int
+    analysis_id: int | None = None
+    decision_id: int | None = None
+
+
 @dataclass(frozen=True)
 class Delivery:
     id: int
@@ -42,11 +59,13 @@ class Delivery:
     outgoing: Outgoing
 
 
-IS_UNDELIVERED = deliveries.c.state.in_((State.PENDING, State.PARKED))
+FOR_REVIEW = "review"
+IS_UNDELIVERED = deliveries.c.state.in_((State.PENDING, State.PARKED, State.HELD))
 # Negated on purpose. Given "= delivered", SQLite walks the index on state for each image it checks.
-IS_DELIVERED = ~IS_UNDELIVERED
+IS_DELIVERED = deliveries.c.state.not_in([state for state in State if state != State.DELIVERED])
+_IMAGES = (Content.ORIGINAL, Content.CORRECTION)  # as against results
 
-_ADD_DOCUMENT, _ADD_DELIVERY = documents.insert(), deliveries.insert()
+_ADD_DELIVERY = deliveries.insert()
 _DUE = (
     sa.select(deliveries.c.id, documents.c.image_id, documents.c.kind, documents.c.content)
     .add_columns(*documents.c["sop_class_uid", "sop_instance_uid", "transfer_syntax_uid", "file"])
@@ -63,27 +82,76 @@ _SETTLE = _TAKE.where(deliveries.c.state == State.PENDING).values(
 )
 
 
+def for_alert(alert_id: int) -> str:
+    return f"alert {alert_id}"
+
+
+def _for_delivery(delivery_id: int) -> str:
+    return f"delivery {delivery_id}"
+
+
+def _of_image(image_id: int, *where: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    query = sa.select(*deliveries.c["id", "destination", "state"]).join(documents)
+    return query.where(documents.c.image_id == image_id, *where).order_by(deliveries.c.id)
+
+
 def add(
     connection: sa.Connection,
     outgoing: Outgoing,
     names: Sequence[str],
-    image_id: int,
-    analysis_id: int | None,
+    origin: Origin,
     priority: int,
-) -> None:
-    row = asdict(outgoing) | {"image_id": image_id, "analysis_id": analysis_id}
-    row["content"] = outgoing.content and zlib.compress(outgoing.content)
+    holds: Mapping[str, str] | None = None,
+) -> Seal:
+    """`holds` says, by destination, what the delivery has to wait for."""
+    row = vars(outgoing) | vars(origin)
+    row["content"] = outgoing.content and zlib.compress(outgoing.content, 1)
+    if outgoing.kind is Content.CORRECTION:
+        # In strict order, so that a PACS never hides an image before it has the replacement.
+        before = connection.execute(_of_image(origin.image_id, documents.c.kind.in_(_IMAGES)))
+        holds = {r.destination: _for_delivery(r.id) for r in before if r.state != State.DELIVERED}
+    seal, holds = trail.add(connection, documents, row), holds or {}
     delivery = {
-        "document_id": inserted_id(connection, _ADD_DOCUMENT, row),
-        "state": State.PENDING,
+        "document_id": seal.id,
         "priority": priority,
         "attempts": 0,
         "queued_at": now(),
         "changed_at": now(),
     }
+    for name in names:
+        state = State.HELD if name in holds else State.PENDING
+        waits = {"destination": name, "state": state, "held_for": holds.get(name)}
+        connection.execute(_ADD_DELIVERY, delivery | waits)
     if names:
-        connection.execute(_ADD_DELIVERY, [delivery | {"destination": name} for name in names])
         announce(connection, Notice.DELIVERY)
+    return seal
+
+
+def hold_pending(connection: sa.Connection, image_ids: sa.Select[int], held_for: str) -> None:
+    """The model's results for these images, as far as they are not on their way."""
+    results = sa.select(documents.c.id).where(
+        documents.c.image_id.in_(image_ids),
+        documents.c.kind.not_in(_IMAGES),
+        documents.c.decision_id.is_(None),
+    )
+    waiting = deliveries.update().where(deliveries.c.document_id.in_(results))
+    waiting = waiting.where(deliveries.c.state == State.PENDING, deliveries.c.owner.is_(None))
+    connection.execute(waiting.values(state=State.HELD, held_for=held_for, changed_at=now()))
+
+
+def release(connection: sa.Connection, held_for: str) -> None:
+    held = (deliveries.c.state == State.HELD) & (deliveries.c.held_for == held_for)
+    change = {"state": State.PENDING, "held_for": None, "changed_at": now()}
+    if connection.execute(deliveries.update().where(held).values(change)).rowcount:
+        announce(connection, Notice.DELIVERY)
+
+
+def withdraw(connection: sa.Connection, image_id: int) -> None:
+    """An image's held results, which newer ones replace."""
+    results = connection.execute(_of_image(image_id, documents.c.kind.not_in(_IMAGES)))
+    held = deliveries.c.id.in_([row.id for row in results if row.state == State.HELD])
+    change = {"state": State.WITHDRAWN, "held_for": None, "changed_at": now()}
+    connection.execute(deliveries.update().where(held).values(change))
 
 
 def claim(database: Database, destination: str, owner: str) -> list[Delivery]:
@@ -131,11 +199,27 @@ def settle(database: Database, delivery: Delivery, state: State, detail: str | N
     }
     with database.write() as connection:
         changed = connection.execute(_SETTLE, {"delivery": delivery.id} | change).rowcount
-        if changed and state is not State.PENDING:
-            where = {"delivery": delivery.id, "destination": delivery.destination}
-            note(connection, Event(state), delivery.image_id, **where, detail=detail)
         if state is State.PARKED:
             _count_failure(connection, delivery.destination, detail)
+        if changed and state is State.DELIVERED and delivery.outgoing.kind in _IMAGES:
+            lock(connection, f"image {delivery.image_id}")
+            release(connection, _for_delivery(delivery.id))
+        if changed and state is not State.PENDING:
+            where = {"delivery": delivery.id, "destination": delivery.destination}
+            note(connection, Event(state), delivery.image_id, (), **where, detail=detail)
+            if delivery.outgoing.kind is Content.CORRECTION:
+                _note_if_corrected(connection, delivery.image_id)
+
+
+def _note_if_corrected(connection: sa.Connection, image_id: int) -> None:
+    corrections = connection.execute(
+        _of_image(image_id, documents.c.kind == Content.CORRECTION).add_columns(
+            documents.c.decision_id
+        )
+    ).all()
+    if all(row.state == State.DELIVERED for row in corrections):
+        note(connection, Event.CORRECTED, image_id, decision=corrections[-1].decision_id)
+        standings.refresh(connection, image_id)
 
 
 def retry_parked(database: Database, destination: str | None, ids: Sequence[int], user: str) -> int:

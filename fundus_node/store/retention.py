@@ -6,9 +6,19 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from fundus_node.config import Content
+from fundus_node.review import Review
 from fundus_node.store.database import Database, lock
 from fundus_node.store.outbox import IS_DELIVERED, State
-from fundus_node.store.schema import analyses, deliveries, documents, images, jobs, now
+from fundus_node.store.schema import (
+    analyses,
+    decisions,
+    deliveries,
+    documents,
+    images,
+    jobs,
+    now,
+    standings,
+)
 from fundus_node.store.spool import Spool
 from fundus_node.store.trail import Event, note
 
@@ -29,6 +39,9 @@ def _purgeable(before: datetime, keeping_copies: Collection[Sender]) -> sa.Colum
         .select_from(deliveries.join(documents))
         .where(documents.c.image_id == images.c.id)
     )
+    # Both as expressions, so that SQLite starts from the image and not from the index on state.
+    unsent = (deliveries.c.state + "").not_in((State.DELIVERED, State.WITHDRAWN))
+    held = deliveries.c.state + "" == State.HELD
     other = images.alias()
     same_uid = (other.c.sop_instance_uid == images.c.sop_instance_uid) & (other.c.id != images.c.id)
     sender = sa.tuple_(images.c.calling_ae_title, images.c.calling_address)
@@ -40,9 +53,11 @@ def _purgeable(before: datetime, keeping_copies: Collection[Sender]) -> sa.Colum
         | sent.where(IS_DELIVERED, documents.c.kind == Content.ORIGINAL).exists(),
         # A PACS keeps one object for each UID, and answers success for the other too.
         ~sa.exists().where(same_uid),
-        ~sent.where(deliveries.c.state != State.DELIVERED, documents.c.file.is_not(None)).exists(),
+        ~sent.where(unsent, documents.c.file.is_not(None) | held).exists(),
         ~sa.exists().where(jobs.c.image_id == images.c.id),
         ~sa.exists().where(analyses.c.image_id == images.c.id, analyses.c.flagged),
+        # A decision can be reversed at any time.
+        ~sa.exists().where(decisions.c.image_id == images.c.id, decisions.c.state.is_not(None)),
     )
 
 
@@ -51,9 +66,12 @@ def purge(
 ) -> Iterator[int]:
     """Yield each image's id once it is purged."""
     purgeable = _purgeable(before, keeping_copies)
+    # An open case shows its whole visit.
+    open_cases = sa.select(images.c.study_instance_uid).join(standings).correlate(None)
+    closed = images.c.study_instance_uid.not_in(open_cases.where(standings.c.review == Review.OPEN))
     with database.read() as connection:
         candidates = connection.execute(
-            sa.select(images.c.id, images.c.sop_instance_uid).where(purgeable)
+            sa.select(images.c.id, images.c.sop_instance_uid).where(purgeable, closed)
         ).all()
     this_image = images.c.id == sa.bindparam("image")
     mark = images.update().where(this_image, purgeable).returning(images.c.file)

@@ -1,4 +1,4 @@
-"""The tables. Analyses, documents and events never change; images only note a purge."""
+"""The tables. Those in SEALED, and events, are only added to; images also note a purge."""
 
 from datetime import UTC, datetime
 
@@ -22,7 +22,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0001"  # the migration that produces these tables
+REVISION = "0002"  # the migration that produces these tables
 
 
 class Moment(TypeDecorator[datetime]):
@@ -87,6 +87,7 @@ images = Table(
     Column("mirrored", Boolean, nullable=False),
     *(Column(name, Text, nullable=False) for name in HEADER_COLUMNS),
     UniqueConstraint("sop_instance_uid", "revision"),
+    *(Index(None, name) for name in ("patient_id", "accession_number", "study_instance_uid")),
     Index(None, "purged_at", "calling_ae_title", "calling_address"),
 )
 
@@ -127,6 +128,59 @@ analyses = Table(
     Index(None, "flagged", "image_id"),
 )
 
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("image_id", _Id, ForeignKey("images.id"), nullable=False, index=True),
+    Column("analysis_id", _Id, ForeignKey("analyses.id"), nullable=False),
+    Column("decided_at", Moment, nullable=False),
+    Column("decided_by", Text, nullable=False),
+    Column("choice", Text, nullable=False),
+    Column("state", Text),
+    Column("side", Text),
+)
+
+standings = Table(  # derived; see standings.py
+    "standings",
+    metadata,
+    Column("image_id", _Id, ForeignKey("images.id"), primary_key=True, autoincrement=False),
+    Column("analysis_id", _Id, nullable=False),
+    Column("decision_id", _Id),
+    Column("received_at", Moment, nullable=False, index=True),
+    Column("live", Boolean, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("operator", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("flagged", Boolean, nullable=False),
+    Column("refer", Boolean),
+    Column("model_version", Text, nullable=False),
+    Column("review", Text),
+    *(Index(None, name, "received_at") for name in ("device", "operator", "outcome", "review")),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("device", Text, nullable=False),
+    Column("trouble", Text, nullable=False),
+    Column("raised_at", Moment, nullable=False),
+    Column("first_image_id", _Id, nullable=False),
+    Column("hits", Integer, nullable=False),
+    Column("among", Integer, nullable=False),
+)
+
+alert_decisions = Table(
+    "alert_decisions",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("alert_id", _Id, ForeignKey("alerts.id"), nullable=False, unique=True),
+    Column("decided_at", Moment, nullable=False),
+    Column("decided_by", Text, nullable=False),
+    Column("mirrors", Boolean),
+)
+
 documents = Table(
     "documents",
     metadata,
@@ -139,6 +193,7 @@ documents = Table(
     Column("transfer_syntax_uid", Text, nullable=False),
     Column("content", LargeBinary),  # a report, compressed with zlib
     Column("file", Text),  # anything larger lies in the spool
+    Column("decision_id", _Id),
 )
 
 deliveries = Table(
@@ -155,6 +210,7 @@ deliveries = Table(
     Column("queued_at", Moment, nullable=False),
     Column("changed_at", Moment, nullable=False),
     Column("detail", Text),
+    Column("held_for", Text),
     UniqueConstraint("document_id", "destination"),
     Index(None, "state", "destination", "priority", "id"),
 )
@@ -176,7 +232,57 @@ events = Table(
     Column("kind", Text, nullable=False),
     Column("image_id", _Id, ForeignKey("images.id"), index=True),
     Column("detail", JSON, nullable=False),
+    Column("seals", JSON(none_as_null=True)),
+    Column("hash", Text),
     Index(None, "kind", "id"),
+)
+
+trail_head = Table(  # one row, so that events cannot be cut off the end unnoticed
+    "trail_head",
+    metadata,
+    Column("event_id", _Id, primary_key=True, autoincrement=False),
+    Column("hash", Text, nullable=False),
+)
+
+notifications = Table(
+    "notifications",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("channel", Text, nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("image_id", _Id, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("queued_at", Moment, nullable=False),
+    Column("owner", Text),
+    Column("lease_until", Moment),
+    sqlite_autoincrement=True,
+)
+
+users = Table(
+    "users",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("password_hash", Text),
+    Column("created_at", Moment, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("token_hash", Text, primary_key=True),
+    Column("name", Text, ForeignKey("users.name"), nullable=False),
+    Column("began_at", Moment, nullable=False),
+    Column("seen_at", Moment, nullable=False),
+)
+
+sign_in_attempts = Table(
+    "sign_in_attempts",
+    metadata,
+    Column("id", _Id, primary_key=True),
+    Column("at", Moment, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("address", Text, nullable=False),
 )
 
 backfill_wanted = Table(  # asked of an archive, so not live when they arrive
@@ -193,3 +299,10 @@ backfill_days = Table(  # past days that are held in full
     Column("day", Date, primary_key=True),
     Column("images", Integer, nullable=False),
 )
+
+# The columns that the trail vouches for, in the order of their digest. Stored digests depend on
+# it, so a column that is added later has to be left out here.
+SEALED = {
+    table: tuple(name for name in table.c.keys() if name != "purged_at")  # noqa: SIM118
+    for table in (images, analyses, documents, decisions, alerts, alert_decisions)
+}

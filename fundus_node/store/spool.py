@@ -40,6 +40,12 @@ class Spool:
     def path(self, name: str) -> Path:
         return self._root / name
 
+    def read(self, name: str) -> bytes:
+        try:
+            return self.path(name).read_bytes()
+        except OSError as error:
+            raise StoreError(f"cannot read {name} in the spool: {error.strerror}") from None
+
     def remove(self, name: str) -> None:
         self.path(name).unlink(missing_ok=True)
 

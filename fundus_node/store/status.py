@@ -8,8 +8,7 @@ import sqlalchemy as sa
 
 from fundus_node.config import Content
 from fundus_node.store.database import Database
-from fundus_node.store.jobs import Priority
-from fundus_node.store.outbox import IS_DELIVERED, IS_UNDELIVERED, State
+from fundus_node.store.outbox import IS_DELIVERED, IS_UNDELIVERED, Priority, State
 from fundus_node.store.schema import (
     analyses,
     deliveries,
@@ -43,7 +42,7 @@ def job_backlogs(database: Database) -> dict[Priority, Backlog]:
 
 
 def delivery_backlogs(database: Database) -> dict[tuple[str, State], Backlog]:
-    """By destination, what is pending and what is parked."""
+    """By destination, what is pending, parked or held."""
     key = (deliveries.c.destination, deliveries.c.state)
     query = sa.select(*key, sa.func.count(), sa.func.min(deliveries.c.queued_at)).group_by(*key)
     with database.read() as connection:
@@ -51,9 +50,16 @@ def delivery_backlogs(database: Database) -> dict[tuple[str, State], Backlog]:
         return {(row[0], State(row[1])): _backlog(row[2], row[3]) for row in rows}
 
 
-def delivery_failures(database: Database) -> dict[str, int]:
+@dataclass(frozen=True)
+class Failures:
+    count: int
+    at: datetime
+    last: str
+
+
+def delivery_failures(database: Database) -> dict[str, Failures]:
     with database.read() as connection:
-        return {row.name: row.failures for row in connection.execute(destinations.select())}
+        return {row.name: Failures(*row[1:]) for row in connection.execute(destinations.select())}
 
 
 def outcomes_last_day(database: Database) -> Counter[tuple[str, str, str]]:
@@ -75,6 +81,7 @@ def outcomes_last_day(database: Database) -> Counter[tuple[str, str, str]]:
 def recent_seconds(database: Database) -> dict[str, list[float]]:
     """How long each stage took for the latest live images."""
     report = (documents.c.analysis_id == analyses.c.id) & (documents.c.kind == Content.SR)
+    report &= documents.c.decision_id.is_(None)
     sent = (deliveries.c.document_id == documents.c.id) & IS_DELIVERED
     moments = (
         images.c.received_at,

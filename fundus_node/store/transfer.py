@@ -17,6 +17,7 @@ from fundus_node.progress import Progress
 from fundus_node.store.database import SQLITE_FILE, Database, open_store
 from fundus_node.store.schema import documents, images, metadata
 from fundus_node.store.spool import RESERVE_BYTES, Spool
+from fundus_node.store.trail import note_access
 
 _COMPLETE = "backup-complete"
 
@@ -45,7 +46,7 @@ def move(config: Config, url: str, progress: Progress) -> int:
         return _copy_rows(source, target, progress)
 
 
-def back_up(config: Config, folder: Path, progress: Progress) -> list[str]:
+def back_up(config: Config, folder: Path, user: str, progress: Progress) -> list[str]:
     """A backup is a data folder on SQLite. Return the files that the spool has lost."""
     if folder.exists() and any(folder.iterdir()):
         raise StoreError(f"{folder} is not empty; back up into a new folder")
@@ -53,6 +54,7 @@ def back_up(config: Config, folder: Path, progress: Progress) -> list[str]:
         open_store(config, create=False) as source,
         open_store(Config(data_dir=folder), create=True) as copy,
     ):
+        note_access(source, user, "backup")
         _copy_rows(source, copy, progress)
         missing = _copy_files(copy, Spool(config.data_dir), Spool(folder), progress)
         lost = (

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from fundus_node.shares import Z, wilson
 from fundus_node.training.cases import Case
 from fundus_node.training.labels import FUNDUS_VIEWS, Row
 from fundus_node.training.stress import MIRROR
@@ -16,7 +17,6 @@ from fundus_node.vision.bundle import Bundle
 Figure = dict[str, Any]  # value, low and high (null with too few rows), and of: how many rows
 Judged = Sequence[tuple[Row, Verdict]]
 Votes = Sequence[tuple[bool, Sequence[float]]]  # a label, and each crop's probability
-_Z = 1.959964
 
 
 def _figure(of: int, value: Any = None, low: Any = None, high: Any = None) -> Figure:
@@ -28,16 +28,14 @@ def share(hits: Sequence[bool]) -> Figure:
     """With Wilson's interval."""
     if not hits:
         return _figure(0) | {"count": 0}
-    test = stats.binomtest(int(sum(hits)), len(hits))
-    return _figure(len(hits), test.statistic, *test.proportion_ci(method="wilson")) | {
-        "count": test.k
-    }
+    count = int(sum(hits))
+    return _figure(len(hits), count / len(hits), *wilson(count, len(hits))) | {"count": count}
 
 
 def mean(values: Sequence[float]) -> Figure:
     if len(values) < 2:
         return _figure(len(values), *values)
-    centre, margin = np.mean(values), _Z * stats.sem(values)
+    centre, margin = np.mean(values), Z * stats.sem(values)
     return _figure(len(values), centre, centre - margin, centre + margin)
 
 
@@ -54,7 +52,7 @@ def auroc(truth: Sequence[bool], scores: Sequence[float]) -> Figure:
     if area in (0, 1) or min(m, n) < 2:
         return _figure(m + n, area)
     error = np.sqrt(beaten.var(ddof=1) / m + beating.var(ddof=1) / n) / (area * (1 - area))
-    return _figure(m + n, area, *special.expit(special.logit(area) + np.array([-_Z, _Z]) * error))
+    return _figure(m + n, area, *special.expit(special.logit(area) + np.array([-Z, Z]) * error))
 
 
 def binary(

@@ -37,6 +37,14 @@ def explain(image: Image, reading: Reading, verdict: Verdict) -> dict[str, Image
     return pictures
 
 
+def mark_disc(picture: Image, shown: Square, reading: Reading) -> None:
+    """Ring the disc in a picture of the square `shown`, wide enough to hide none of it."""
+    centre = [round(share * len(picture)) for share in shown.share(reading.crop.x, reading.crop.y)]
+    radius = round(0.33 * reading.crop.side / shown.side * len(picture))
+    cv2.circle(picture, centre, radius, (0, 0, 0), 4, cv2.LINE_AA)
+    cv2.circle(picture, centre, radius, _DISC_COLOUR, 2, cv2.LINE_AA)
+
+
 def _heat(picture: Image, evidence: Floats) -> Image:
     smooth = cv2.resize(
         np.ascontiguousarray(evidence), (_SIZE, _SIZE), interpolation=cv2.INTER_CUBIC

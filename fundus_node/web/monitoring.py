@@ -9,10 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from fundus_node.certificates import expiries
 from fundus_node.config import Config
 from fundus_node.errors import StoreError
-from fundus_node.store import status
+from fundus_node.store import alerts, cases, notifications, status
 from fundus_node.store.database import Database
-from fundus_node.store.jobs import Priority
-from fundus_node.store.outbox import State
+from fundus_node.store.outbox import Priority, State
 from fundus_node.store.spool import RESERVE_BYTES, Spool
 
 _STALLED_SECONDS = 300
@@ -44,6 +43,7 @@ class Monitor:
         with contextlib.suppress(StoreError):  # `healthy` tells
             yield from self._queues()
             yield from self._work()
+            yield from self._review()
 
     def _free_bytes(self) -> int:
         try:
@@ -68,7 +68,7 @@ class Monitor:
         none = {
             (name, state): status.Backlog()
             for name in names
-            for state in (State.PENDING, State.PARKED)
+            for state in (State.PENDING, State.PARKED, State.HELD)
         }
         unsent = none | status.delivery_backlogs(self._database)
         yield from _backlogs(
@@ -77,11 +77,18 @@ class Monitor:
         failures = CounterMetricFamily(
             "fundus_node_delivery_failures", "Attempts that failed", labels=["destination"]
         )
-        for name, count in (
-            dict.fromkeys(names, 0) | status.delivery_failures(self._database)
-        ).items():
+        failed = {name: f.count for name, f in status.delivery_failures(self._database).items()}
+        for name, count in (dict.fromkeys(names, 0) | failed).items():
             failures.add_metric([name], count)
         yield failures
+
+    def _review(self) -> Iterator[Metric]:
+        count, _ = cases.open_images(self._database)
+        yield _gauge("open_images", "Images that wait for a person", (), {(): count})
+        raised = {(alert.device, alert.trouble): 1 for alert in alerts.listed(self._database)}
+        yield _gauge("device_alert", "1 while it is open", ("device", "trouble"), raised)
+        unsent = {(name,): n for name, n in notifications.waiting(self._database).items()}
+        yield _gauge("notifications_waiting", "Not yet sent", ("channel",), unsent)
 
     def _work(self) -> Iterator[Metric]:
         outcomes = status.outcomes_last_day(self._database)

@@ -1,55 +1,50 @@
-"""The web server: /healthz and /metrics. Neither holds patient data, so neither needs a sign-in."""
+"""The web role: the console, /healthz and /metrics, served on one port."""
 
+import socket
 import threading
+from typing import Any
 
-from flask import Flask, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from waitress.server import create_server
-from werkzeug.exceptions import InternalServerError
+import uvicorn
+from a2wsgi import WSGIMiddleware
 
 from fundus_node.config import Config
 from fundus_node.errors import ConfigError
 from fundus_node.node.logs import describe, log
 from fundus_node.node.supervisor import Duty
-from fundus_node.web.monitoring import Monitor
+from fundus_node.node.tls import server_context
+from fundus_node.web.application import application
 
-
-def application(monitor: Monitor) -> Flask:
-    app = Flask(__name__, static_folder=None)
-
-    @app.get("/healthz")
-    def health() -> tuple[dict[str, object], int]:
-        problems = monitor.problems()
-        return {"healthy": not problems, "problems": problems}, 503 if problems else 200
-
-    @app.get("/metrics")
-    def metrics() -> Response:
-        return Response(generate_latest(monitor), content_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    @app.errorhandler(500)
-    def failed(error: InternalServerError) -> InternalServerError:
-        log.error("request failed", error=describe(error.original_exception or error))
-        return error
-
-    return app
+_THREADS, _CONNECTIONS = 8, 500
 
 
 def serve(config: Config, duty: Duty) -> None:
-    web = config.web
+    web, app = config.web, application(config, duty.database)
+    settings = uvicorn.Config(
+        WSGIMiddleware(app, workers=_THREADS),  # type: ignore[arg-type]
+        log_config=None,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,  # only `access` decides whom to believe
+        server_header=False,
+        limit_concurrency=_CONNECTIONS,
+    )
+    settings.load()
+    settings.ssl = server_context(web.tls) if web.tls else None
     try:
-        server = create_server(
-            application(Monitor(config, duty.database)),
-            host=web.host,
-            port=web.port,
-            max_request_body_size=1 << 16,
-        )
+        found: Any = socket.getaddrinfo(web.host, web.port, type=socket.SOCK_STREAM)
+        # A name such as localhost can stand for an address in each family.
+        listeners = [socket.create_server(at, family=f) for f, at in {(a[0], a[4]) for a in found}]
     except (OSError, ValueError) as error:
-        trouble = f"cannot serve health and metrics on {web.host}:{web.port}: {describe(error)}"
+        where = f"{web.host}:{web.port}"
+        trouble = f"cannot serve the console, health and metrics on {where}: {describe(error)}"
         if web.model_fields_set:
             raise ConfigError(trouble) from None
         log.warning(trouble, remedy="set [web] port")  # nobody asked for it, so imaging goes on
     else:
-        threading.Thread(target=server.run, daemon=True).start()
+        for listener in listeners:
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        threading.Thread(target=uvicorn.Server(settings).run, args=[listeners], daemon=True).start()
+        log.info("console", address=web.address, other_hosts=bool(web.tls or web.proxy))
     duty.ready()
     while not duty.stop:
         duty.stop.sleep(1)

@@ -1,0 +1,170 @@
+"""`fundus-node review`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from fundus_node.cli import options
+from fundus_node.cli.output import print_listing, printable, tell
+from fundus_node.review import Choice
+from fundus_node.verdict import Side
+
+if TYPE_CHECKING:
+    from fundus_node.config import Config
+
+_CHOICES = {c.replace("_", "-"): c for c in Choice if c not in (Choice.UNDO, Choice.BLIND)}
+_CASE = ("case", "opened_at", "pattern", "open_images", "patient_id", "device", "operator")
+_IMAGE = (
+    *("image", "patient_id", "outcome", "tagged_side", "detected_side", "review"),
+    *("settled_side", "decided_by", "glaucoma_score", "reason"),
+)
+_images = click.argument("images", nargs=-1, required=True)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.group()
+def review() -> None:
+    """Settle flags and device alerts. An IMAGE is a number or a SOP Instance UID."""
+
+
+@review.command("list")
+@options.config
+@options.output_format
+def list_cases(config: "Config", output_format: str) -> None:
+    """Print the open cases, one for each visit, newest first."""
+    from fundus_node.store import alerts, cases, queries, trail
+
+    with options.store(config) as database:
+        trail.note_access(database, options.system_user(), "cases")
+        records = (case.record() for case in cases.open_cases(database))
+        print_listing(queries.Listing(list(cases.COLUMNS), records), output_format, _CASE)
+        for alert in alerts.listed(database):
+            tell(printable(f"Alert {alert.id}: {alert.device} {alert.trouble.words}"))
+
+
+@review.command()
+@options.config
+@click.argument("image")
+@click.option("--pictures", type=options.FOLDER, help="Also write the photographs here.")
+@options.output_format
+def show(config: "Config", image: str, pictures: Path | None, output_format: str) -> None:
+    """Print the photographs of IMAGE's visit."""
+    from fundus_node.store import cases, dossiers, queries, trail
+
+    with options.store(config) as database:
+        case = cases.of_image(database, queries.image_named(database, image))
+        ids = [record["image"] for record in case.images]
+        trail.note_access(database, options.system_user(), "case", case.id, images=ids)
+        tell(case.pattern or "Nothing of this visit is under review.")
+        print_listing(queries.Listing(list(case.first), iter(case.images)), output_format, _IMAGE)
+        if pictures:
+            from fundus_node.node.viewer import Viewer
+
+            os.umask(0o077)
+            pictures.mkdir(parents=True, exist_ok=True)
+            viewer = Viewer(config)
+            for dossier in (dossiers.read(database, image_id) for image_id in ids):
+                if dossier.file and dossier.verdict.outcome.reported:
+                    (pictures / f"{dossier.image_id}.jpg").write_bytes(
+                        viewer.jpeg(dossier, "marked")
+                    )
+
+
+@review.command()
+@options.config
+@click.argument("choice", type=click.Choice(list(_CHOICES)))
+@_images
+def decide(config: "Config", choice: str, images: tuple[str, ...]) -> None:
+    """Settle the side of IMAGES, and send new reports."""
+    _decide(config, _CHOICES[choice], images)
+
+
+@review.command()
+@options.config
+@_images
+def undo(config: "Config", images: tuple[str, ...]) -> None:
+    """Take back the decision on IMAGES, and open them again."""
+    _decide(config, Choice.UNDO, images)
+
+
+def _decide(config: "Config", choice: Choice, images: tuple[str, ...]) -> None:
+    from fundus_node.node import logs, reviewing
+    from fundus_node.store import dossiers, queries
+
+    logs.silence_libraries()
+    options.act_as_owner(config)
+    with options.store(config) as database:
+        found = [dossiers.read(database, queries.image_named(database, name)) for name in images]
+        for dossier in found:
+            if choice is not Choice.UNDO and dossier.decision and dossier.decision.settles:
+                who = printable(dossier.decision.decided_by)
+                sys.exit(f"Error: {who} has decided image {dossier.image_id}; undo that first")
+        seen = {dossier.image_id: dossier.version for dossier in found}
+        made = reviewing.decide(config, database, seen, choice, options.system_user())
+    for image_id, decision in zip(seen, made, strict=True):
+        side = f", a {decision.side.word} eye" if decision.side else ""
+        print(f"Image {image_id}: {decision.state}{side}")
+
+
+@review.command()
+@options.config
+@click.argument("file", type=_FILE)
+def sample(config: "Config", file: Path) -> None:
+    """Write a random unflagged photograph to FILE as a JPEG, and print its number."""
+    from fundus_node.node.viewer import Viewer
+    from fundus_node.store import decisions, dossiers, trail
+
+    with options.store(config) as database:
+        if not (image_id := decisions.draw_sample(database)):
+            sys.exit("Error: no photograph of the last 30 days is left to review")
+        trail.note_access(database, options.system_user(), "photograph", image_id)
+        os.umask(0o077)
+        file.write_bytes(Viewer(config).jpeg(dossiers.read(database, image_id), "plain"))
+    print(image_id)
+
+
+@review.command()
+@options.config
+@click.argument("side", type=click.Choice(["left", "right", "cannot-tell"]))
+@click.argument("image", type=options.ID)
+def blind(config: "Config", side: str, image: int) -> None:
+    """Say which eye the IMAGE from `review sample` shows."""
+    from fundus_node.node import reviewing
+
+    seen = {one.word: one for one in Side}.get(side)
+    with options.store(config) as database:
+        opened = reviewing.decide_blind(database, image, seen, options.system_user()).state
+    print("The header says otherwise, so it is now an open case." if opened else "Saved.")
+
+
+@review.command("alerts")
+@options.config
+@click.option("--all", "closed_too", is_flag=True, help="Closed ones too.")
+@options.output_format
+def list_alerts(config: "Config", closed_too: bool, output_format: str) -> None:
+    """Print the open device alerts."""
+    from fundus_node.store import alerts, queries
+
+    with options.store(config) as database:
+        found = map(vars, alerts.listed(database, closed_too=closed_too))
+    print_listing(queries.Listing(list(alerts.Alert.__annotations__), found), output_format)
+
+
+@review.command("close-alert")
+@options.config
+@click.argument("alert", type=options.ID)
+@click.option(
+    "--mirrors/--does-not-mirror",
+    default=None,
+    help="For a suspected mirror: turn the device's photographs back, or send what was held.",
+)
+def close_alert(config: "Config", alert: int, mirrors: bool | None) -> None:
+    """Close a device's ALERT."""
+    from fundus_node.store import alerts
+
+    with options.store(config) as database:
+        alerts.close(database, alert, options.system_user(), mirrors=mirrors)
+    print("Its photographs will be analysed again, turned back." if mirrors else "Closed.")

@@ -1,0 +1,111 @@
+"""Commit a job's verdict with what follows from it: results, holds, alerts and notifications."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from fundus_node import watch
+from fundus_node.config import Config
+from fundus_node.review import Review
+from fundus_node.store import alerts, dossiers, jobs, notifications, outbox, standings, trail
+from fundus_node.store.database import Database, lock
+from fundus_node.store.jobs import Job
+from fundus_node.store.schema import analyses, images, now
+from fundus_node.store.schema import standings as standing
+from fundus_node.store.trail import Event, Seal
+from fundus_node.verdict import Frame, Verdict, frame_records
+from fundus_node.watch import Trouble
+
+
+@dataclass(frozen=True)
+class Finding:
+    job: Job
+    verdict: Verdict
+    frames: Sequence[Frame]
+    model_version: str
+    results: outbox.Results
+    earlier: dossiers.Dossier | None = None  # for an image that was analysed before
+
+
+def record(connection: Connection, config: Config, finding: Finding) -> bool:
+    """False if another worker was first, or if a person's decision has outdated the finding."""
+    job, verdict, earlier = finding.job, finding.verdict, finding.earlier
+    trouble = watch.rate_trouble(verdict.outcome) if job.live and not earlier else None
+    lock(connection, f"device {job.device}")
+    history = alerts.of_device(connection, job.device)
+    if earlier:
+        lock(connection, f"image {job.image_id}")
+    outdated = history.mirrors(job.image_id) != job.turned or (
+        earlier and dossiers.current_version(connection, job.image_id) != earlier.version
+    )
+    if outdated:
+        jobs.give_back(connection, job)
+    if outdated or not jobs.end(connection, job):
+        return False
+
+    row = {part.name: getattr(verdict, part.name) for part in fields(Verdict)} | {
+        "image_id": job.image_id,
+        "started_at": job.started_at,
+        "analysed_at": now(),
+        "flagged": verdict.flagged,
+        "model_version": finding.model_version,
+        "frames": frame_records(finding.frames),
+    }
+    seals = [trail.add(connection, analyses, row)]
+    standings.refresh(connection, job.image_id, first=not earlier)
+    raised = _watch(connection, config, job, history, trouble) if trouble else None
+    if raised:
+        history = alerts.of_device(connection, job.device)
+    if earlier:
+        outbox.withdraw(connection, job.image_id)
+    origin, holds = outbox.Origin(job.image_id, seals[0].id), _holds(config, finding, history)
+    for outgoing, names in finding.results.items():
+        seals.append(outbox.add(connection, outgoing, names, origin, job.priority, holds))
+
+    detail = {"analysis": origin.analysis_id, "outcome": verdict.outcome}
+    trail.note(connection, Event.ANALYSED, job.image_id, seals, **detail)
+    if raised:
+        trail.note(connection, Event.ALERTED, None, [raised], device=job.device)
+    return True
+
+
+def finish(database: Database, config: Config, finding: Finding) -> bool:
+    with database.write() as connection:
+        return record(connection, config, finding)
+
+
+def _watch(
+    connection: Connection, config: Config, job: Job, history: alerts.Record, trouble: Trouble
+) -> Seal | None:
+    """Tell people of the device's trouble once, and else of a visit's first flag."""
+    if history.open(Trouble.MIRROR) and trouble is Trouble.MISMATCHES:
+        return None
+    found = alerts.suspicion(connection, job.device, history, trouble)
+    if found and history.open(found.trouble):
+        return None
+    if found or (trouble is Trouble.MISMATCHES and not _case_is_open(connection, job.image_id)):
+        topic = found.trouble if found else "flag"
+        notifications.add(connection, config.notify.channels, topic, job.image_id, job.device)
+    return alerts.add(connection, job.device, found) if found else None
+
+
+def _case_is_open(connection: Connection, image_id: int) -> bool:
+    study = sa.select(images.c.study_instance_uid).where(images.c.id == image_id).scalar_subquery()
+    others = sa.select(standing.c.review).join(images).where(images.c.id != image_id)
+    return (
+        Review.OPEN in connection.scalars(others.where(images.c.study_instance_uid == study)).all()
+    )
+
+
+def _holds(config: Config, finding: Finding, history: alerts.Record) -> dict[str, str]:
+    """By destination, what the results have to wait for."""
+    decision = finding.earlier and finding.earlier.decision
+    if decision and decision.settles:
+        return {}
+    mirror = history.open(Trouble.MIRROR)
+    holds = {to.name: outbox.for_alert(mirror.id) for to in config.destinations if mirror}
+    if finding.verdict.flagged:
+        holds |= {to.name: outbox.FOR_REVIEW for to in config.destinations if to.hold_flagged}
+    return holds

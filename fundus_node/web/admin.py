@@ -1,0 +1,41 @@
+"""The administrator's page: queues, destinations, refusals and devices."""
+
+from flask import Blueprint, flash, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from fundus_node.store import notifications, outbox, queries, status
+from fundus_node.web.context import node, number, user
+from fundus_node.web.monitoring import Monitor
+
+pages = Blueprint("admin", __name__)
+
+_LISTED = 50
+
+
+@pages.get("/admin")
+def overview() -> str:
+    config, database = node().config, node().database
+    backlogs = status.delivery_backlogs(database)
+    addresses = {
+        to.name: to.url or f"{to.ae_title} at {to.host}:{to.port}" for to in config.destinations
+    }
+    return render_template(
+        "admin.html",
+        problems=Monitor(config, database).problems(),
+        jobs=status.job_backlogs(database),
+        notifications=dict.fromkeys(config.notify.channels, 0) | notifications.waiting(database),
+        destinations={name: "no longer configured" for name, _ in backlogs} | addresses,
+        backlogs=backlogs,
+        failures=status.delivery_failures(database),
+        parked=list(queries.parked(database, _LISTED).records),
+        refusals=list(queries.refusals(database, _LISTED).records),
+        devices=queries.devices(database),
+    )
+
+
+@pages.post("/admin/retry")
+def retry() -> ResponseReturnValue:
+    ids = request.form.getlist("id", type=number)
+    count = outbox.retry_parked(node().database, None, ids, user().name)
+    flash(f"Queued again: {count}.", "done")
+    return redirect(url_for(".overview"), 303)

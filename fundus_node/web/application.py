@@ -1,0 +1,104 @@
+"""Assemble the console."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from flask import Flask, Response, render_template
+from flask_wtf.csrf import CSRFError, CSRFProtect
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from werkzeug.exceptions import HTTPException
+from werkzeug.routing import IntegerConverter
+
+from fundus_node.config import Config
+from fundus_node.errors import FundusNodeError, NotFoundError, StoreError
+from fundus_node.node.logs import describe, log
+from fundus_node.node.viewer import Viewer
+from fundus_node.store.database import Database
+from fundus_node.verdict import NOTICE
+from fundus_node.web import access, admin, audit, review, words
+from fundus_node.web.context import Node
+from fundus_node.web.monitoring import Monitor
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; img-src 'self'; style-src 'self';"
+    " script-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none';"
+    " frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _Id(IntegerConverter):
+    regex = r"[0-9]{1,18}"
+
+
+def application(config: Config, database: Database) -> Flask:
+    app = Flask(__name__)
+    app.config.update(
+        SECRET_KEY=_key(config.data_dir),
+        SESSION_COOKIE_NAME=f"fundus_node_{config.web.port}",  # cookies do not tell ports apart
+        SESSION_COOKIE_SAMESITE="Lax",
+        SESSION_COOKIE_SECURE=bool(config.web.tls or config.web.proxy),
+        MAX_CONTENT_LENGTH=1 << 16,
+        WTF_CSRF_TIME_LIMIT=None,  # the session's limit applies
+        WTF_CSRF_SSL_STRICT=False,  # a proxy may rewrite the host; the token is the check
+    )
+    app.extensions["node"] = Node(config, database, Viewer(config))
+    app.url_map.converters["id"] = _Id
+    app.jinja_env.filters.update(words.FILTERS)
+    app.jinja_env.globals.update(notice=NOTICE)
+    app.before_request(access.admit)
+    CSRFProtect(app)
+    for pages in (access.pages, review.pages, audit.pages, admin.pages):
+        app.register_blueprint(pages)
+    app.register_error_handler(Exception, _failed)
+    monitor = Monitor(config, database)
+
+    @app.get("/healthz")
+    def health() -> tuple[dict[str, object], int]:
+        problems = monitor.problems()
+        return {"healthy": not problems, "problems": problems}, 503 if problems else 200
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(monitor), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.after_request
+    def protect(response: Response) -> Response:
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    return app
+
+
+def _failed(error: Exception) -> tuple[str, int]:
+    if isinstance(error, CSRFError):
+        status, message = 400, "This page was out of date, so nothing was changed. Open it again."
+    elif isinstance(error, HTTPException):
+        status, message = error.code or 500, error.description or ""
+    elif isinstance(error, FundusNodeError):
+        status = {NotFoundError: 404, StoreError: 503}.get(type(error), 409)
+        message = words.sentence(str(error))
+    else:
+        status, message = 500, "Something went wrong. The node's log says where."
+    if status >= 500:
+        log.error("request failed", error=describe(error))
+    return render_template("error.html", message=message), status
+
+
+def _key(data_dir: Path) -> bytes:
+    """Signs the cookies. It lies in data_dir, so that restarts and other hosts honour them."""
+    file = data_dir / "console.key"
+    if not file.exists():
+        with tempfile.NamedTemporaryFile(dir=data_dir) as new, suppress(FileExistsError):
+            new.write(secrets.token_bytes(32))
+            new.flush()
+            os.fsync(new.fileno())
+            file.hardlink_to(new.name)
+    return file.read_bytes()
