@@ -1,8 +1,9 @@
 PYTHON ?= python3
+CAMERA ?= ../shared/camera
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint samples pins
+.PHONY: demo test lint bench samples pins
 
 demo: .venv/.run
 	$(BIN)/fundus-node demo
@@ -15,6 +16,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# CAMERA is a folder of full-size camera JPEGs.
+bench: .venv/.dev
+	$(BIN)/python -m tests.benchmarks $(CAMERA)
 
 samples: .venv/.dev
 	$(BIN)/python -m tests.build_samples

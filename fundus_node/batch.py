@@ -6,9 +6,11 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +19,7 @@ import PIL.Image
 
 from fundus_node.analysis import Analyzer, Request, failure, time_limit, usable_cores
 from fundus_node.verdict import Frame
+from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.engines import Device
 from fundus_node.vision.examiner import Reading
 from fundus_node.vision.explain import explain
@@ -26,7 +29,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Task = Callable[[Analyzer, Sequence[Item]], list[Result]]
 
+_FORK = multiprocessing.get_context("fork")
 _worker: tuple[Analyzer, Any] | Exception
+
+
+@dataclass(frozen=True)
+class Models:
+    """What each process makes its Analyzer from."""
+
+    bundle: Bundle
+    device: Device
+    overrides: Mapping[str, float] | None = None
 
 
 def files_under(paths: Iterable[Path]) -> Iterator[Path]:
@@ -43,20 +56,18 @@ def files_under(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def analyze_files(
-    make_analyzer: Callable[[], Analyzer],
-    device: Device,
-    model_version: str,
+    models: Models,
     files: Sequence[Path],
     explain_to: Path | None,
 ) -> Iterator[dict[str, Any]]:
     """A record for each file, in order."""
 
     def crashed(path: Path) -> dict[str, Any]:
-        return failure(path, "its analysis crashed or hung", model_version).record()
+        return failure(path, "its analysis crashed or hung", models.bundle.version).record()
 
     if explain_to:
         explain_to.mkdir(parents=True, exist_ok=True)
-    return in_parallel(make_analyzer, device, partial(_records, explain_to), files, crashed)
+    return in_parallel(models, partial(_records, explain_to), files, crashed)
 
 
 def _records(
@@ -77,22 +88,34 @@ def _records(
 
 
 def in_parallel(
-    make_analyzer: Callable[[], Analyzer],
-    device: Device,
+    models: Models,
     task: Task[Item, Result],
     items: Sequence[Item],
     crashed: Callable[[Item], Result],
 ) -> Iterator[Result]:
     """One result for each item, in order."""
-    size = max(device.batch, min(8, len(items) // (8 * usable_cores())))
+    with models.device.shared() as device, ExitStack() as stack:
+        if device.gpu and items:
+            gpu = _FORK.Process(target=_serve_gpu, args=(device, models.bundle))
+            gpu.start()
+            stack.callback(gpu.join)
+            stack.callback(gpu.kill)
+        yield from _pooled(replace(models, device=device), task, items, crashed)
+
+
+def _pooled(
+    models: Models,
+    task: Task[Item, Result],
+    items: Sequence[Item],
+    crashed: Callable[[Item], Result],
+) -> Iterator[Result]:
+    size = max(models.device.batch, min(8, len(items) // (8 * usable_cores())))
     chunks = deque(items[start : start + size] for start in range(0, len(items), size))
-    workers = 1 if device.gpu else min(usable_cores(), len(chunks))
+    workers = min(usable_cores(), len(chunks))
     suspects = 0  # so many chunks were under way in a crash; they go again singly
     while chunks:
         running: deque[Future[list[Result]]] = deque()
-        pool = ProcessPoolExecutor(
-            workers, multiprocessing.get_context("fork"), _start, (make_analyzer, task)
-        )
+        pool = ProcessPoolExecutor(workers, _FORK, _start, (models, task))
         try:
             while chunks:
                 while len(running) < min(1 if suspects else 4 * workers, len(chunks)):
@@ -114,12 +137,21 @@ def in_parallel(
             pool.shutdown(cancel_futures=True)
 
 
-def _start(make_analyzer: Callable[[], Analyzer], task: Task[Any, Any]) -> None:
-    global _worker
+def _follow_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _serve_gpu(device: Device, bundle: Bundle) -> None:
+    _follow_parent()
+    device.serve_feeders(bundle, lambda: False)
+
+
+def _start(models: Models, task: Task[Any, Any]) -> None:
+    global _worker
+    _follow_parent()
     try:
-        _worker = (make_analyzer(), task)
+        _worker = (Analyzer(models.bundle, models.device, models.overrides), task)
     except Exception as error:  # raised from here, it would look like a file's crash
         _worker = error
 

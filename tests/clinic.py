@@ -45,7 +45,7 @@ class Clinic:
         subject = results.Subject(header, verdict, [Frame(1, tags, verdict)], "model-1", retina)
         made = results.results(self.config, subject, self.config.destinations)
         finding = findings.Finding(job, verdict, subject.frames, "model-1", made)
-        assert findings.finish(self.database, self.config, finding)
+        assert findings.finish(self.database, self.config, [finding])
         return job.image_id
 
     def decide(self, choice, *images, user="tester"):
@@ -58,8 +58,7 @@ class Clinic:
     def deliver(self, name="pacs", state=outbox.State.DELIVERED):
         """Settle what is due now, and return each as a DICOM file."""
         due = outbox.claim(self.database, name, "forwarder")
-        for delivery in due:
-            outbox.settle(self.database, delivery, state, "as the test said")
+        outbox.settle(self.database, [(delivery, state, "as the test said") for delivery in due])
         return [d.outgoing.content or self._spool.read(d.outgoing.file) for d in due]
 
     def sql(self, statement):

@@ -60,11 +60,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=60, every=0.05):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(every)
     return result
 
 
@@ -145,13 +145,13 @@ class Node:
         with open_store(self.config, create=False) as database:
             return list(listing(database).records)
 
-    def wait(self, deliveries=True, seconds=60):
+    def wait(self, deliveries=True, seconds=60, every=0.05):
         def sent():
             return "pending" not in [state for _, state in status.delivery_backlogs(database)]
 
         with open_store(self.config, create=False) as database:
-            eventually(lambda: not jobs.waiting(database), seconds)
-            eventually(lambda: not deliveries or sent(), seconds)
+            eventually(lambda: not jobs.waiting(database), seconds, every)
+            eventually(lambda: not deliveries or sent(), seconds, every)
 
     def settled(self, deliveries=True, seconds=60):
         """The audit records, once nothing is left to do."""

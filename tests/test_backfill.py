@@ -64,7 +64,9 @@ def test_what_does_not_arrive_is_counted_and_fetched_next_time(site):
 
 
 def test_no_answer_is_lost_to_pynetdicom_s_background_thread(site, monkeypatch):
-    with closing(Archive("FUNDUS_NODE", site[1].config.destinations[0], None, print)) as archive:
+    with closing(
+        Archive("FUNDUS_NODE", site[1].config.destinations[0], None, None, False)
+    ) as archive:
         dimse = archive._association.dimse
         send = dimse.send_msg
 

@@ -9,7 +9,7 @@ from fundus_node.dicom import limits, sr
 from fundus_node.dicom.pixels import DECODED_SYNTAXES
 from fundus_node.dicom.scope import ANALYSED_CLASSES
 from fundus_node.dicom.write import Code
-from fundus_node.node import archive, intake, network, receiver
+from fundus_node.node import archive, intake, negotiation, receiver
 from tests.peers import ROOT
 
 SECTIONS = dict(
@@ -26,7 +26,7 @@ def column(section, n):
 
 def test_services_classes_and_syntaxes():
     assert column("DICOM conformance statement", 1) == [
-        network.VERIFICATION,
+        negotiation.VERIFICATION,
         archive.FIND,
         archive.MOVE,
         archive.GET,

@@ -4,7 +4,18 @@ import pytest
 
 from fundus_node.store.spool import Spool
 from tests import faults
-from tests.peers import Node, destination, eventually, free_port, patched, postgresql, storescp
+from tests.peers import (
+    SAMPLES,
+    Node,
+    cli,
+    destination,
+    eventually,
+    free_port,
+    json_lines,
+    patched,
+    postgresql,
+    storescp,
+)
 from tests.photographs import photograph
 
 
@@ -68,7 +79,8 @@ def test_an_image_waits_for_a_spool_that_is_not_there_yet(tmp_path):
 
 BROKEN_GPU = """
 import os
-from fundus_node.vision import engines
+from fundus_node.vision import engines, feed
+feed.ANSWER_SECONDS = 2
 engines._gpu_obstacle = lambda: None
 class Broken(engines.KerasEngine):
     def __init__(self, bundle): pass
@@ -78,7 +90,13 @@ engines.KerasEngine = Broken
 
 
 @pytest.mark.parametrize(
-    "fault", ["raise RuntimeError", "os.abort()", "return [{'x': float('nan')}]"]
+    "fault",
+    [
+        "raise RuntimeError",
+        "os.abort()",
+        "os.read(os.pipe()[0], 1)",
+        "return [{'x': float('nan')}] * len(inputs)",
+    ],
 )
 def test_a_failing_gpu_hands_over_to_the_cpu(tmp_path, fault):
     with Node(tmp_path).start(patched(BROKEN_GPU.format(fault))) as node:
@@ -86,3 +104,27 @@ def test_a_failing_gpu_hands_over_to_the_cpu(tmp_path, fault):
         assert [record["outcome"] for record in node.settled()] == ["match", "mismatch"]
     assert "on the GPU" in node.events("inference")[0]["engine"]
     assert node.log.read_text().count("the GPU failed") == 1
+
+
+KERAS_AS_GPU = """
+import sys
+from fundus_node.vision import engines, feed
+engines._gpu_obstacle = lambda: None
+engines.KerasEngine.BATCHES = (16,)
+engines.LiteRtEngine = lambda bundle: sys.exit("it fell back")
+feed.WAIT_SECONDS = 1
+run = engines.KerasEngine.run
+engines.KerasEngine.run = lambda *a: print("batch of", len(a[2]), file=sys.stderr) or run(*a)
+"""
+
+
+def test_decoders_feed_one_keras_process_and_get_the_cpu_s_outcomes(tmp_path):
+    files = [path for path in sorted(SAMPLES.iterdir()) for _ in range(3)]
+    two_cores = f"{KERAS_AS_GPU}import fundus_node.batch as b; b.usable_cores = lambda: 2"
+    fed = cli("analyze", *files, "--format", "jsonl", program=patched(two_cores))
+    expected = json_lines(cli("analyze", *files, "--format", "jsonl").stdout)
+    assert json_lines(fed.stdout) == [pytest.approx(record, abs=0.02) for record in expected]
+    assert "batch of 16" in fed.stderr
+    with Node(tmp_path, top="workers = 2").start(patched(KERAS_AS_GPU)) as node:
+        node.storescu(*files[::3])
+        assert [r["outcome"] for r in node.settled()] == [r["outcome"] for r in expected[::3]]

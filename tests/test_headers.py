@@ -1,9 +1,13 @@
 import pytest
-from pydicom import uid
+from hypothesis import given
+from hypothesis import strategies as st
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
 
 import fundus_node
 from fundus_node.dicom.laterality import side_tags
-from fundus_node.dicom.parse import parse
+from fundus_node.dicom.parse import parse, text
 from fundus_node.dicom.scope import exclusion
 from tests.photographs import as_bytes, code, item, photograph, retina, save
 
@@ -98,3 +102,17 @@ def test_tags_rule_out(attributes, reason):
 )
 def test_ordinary_tags_do_not(attributes):
     assert exclusion(header(**attributes)) is None
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@given(
+    st.sampled_from(["PatientName", "PatientID", "SOPInstanceUID", "StudyDate", "ImageType"]),
+    st.text("aZ1 .^=\\\0é", max_size=6),
+)
+def test_the_quick_way_to_a_text_gives_what_pydicom_gives(keyword, value):
+    tag, raw = Tag(keyword), value.encode("latin-1")
+    quick, slow = (
+        Dataset({tag: RawDataElement(tag, None, len(raw), raw, 0, True, True)}) for _ in "ab"
+    )
+    slow.get(keyword)  # converts it
+    assert text(quick, keyword) == text(slow, keyword)

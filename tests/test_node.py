@@ -127,7 +127,8 @@ def test_one_bad_object_does_not_end_the_association(clinic):
     assert clinic.query(queries.refusals)[-1]["reason"] == "the Study Instance UID is missing"
 
 
-def test_a_dataset_that_contradicts_its_announced_class_is_refused(clinic, tmp_path):
+def test_a_dataset_that_contradicts_its_announced_class_is_refused(clinic, tmp_path, monkeypatch):
+    monkeypatch.setattr("pynetdicom._config.STORE_SEND_CHUNKED_DATASET", True)  # as it is
     real, announced = (f"1.2.840.10008.5.1.4.1.1.77.1.5.{n}".encode() for n in (1, 2))
     (tmp_path / "a").write_bytes(as_bytes(photograph()).replace(real, announced, 1))
     node = Destination(name="node", ae_title="FUNDUS_NODE", host=HOST, port=clinic.port)

@@ -46,7 +46,7 @@ def arrive(database, uid, content="a", pass_on_to=()):
 
 def finish(database, job):
     finding = findings.Finding(job, Verdict(Outcome.MATCH), [], "model", {})
-    return findings.finish(database, Config(data_dir="."), finding)
+    return findings.finish(database, Config(data_dir="."), [finding])
 
 
 def test_the_migrations_build_the_schema(database):
@@ -87,7 +87,7 @@ def test_a_lapsed_lease_passes_on_and_only_one_worker_finishes(database, monkeyp
         (quick,) = jobs.claim(database, "quick", 1)
     leases.renew(database, ["quick"])
     assert jobs.claim(database, "third", 1) == []
-    assert (quick.attempts, finish(database, quick)) == (2, True)
+    assert (quick.attempts, len(finish(database, quick))) == (2, 1)
     arrive(database, "1.2")
     assert not finish(database, slow)
     assert (len(list(queries.audit(database).records)), jobs.waiting(database)) == (1, 1)
@@ -97,7 +97,9 @@ def test_live_images_go_before_a_backfill(database):
     backfill.want(database, "1.1", send_results=False)
     arrive(database, "1.1")
     arrive(database, "1.2")
-    assert [(job.file, job.send_results) for job in jobs.claim(database, "worker", 2)] == [
+    assert [
+        (job.file, job.send_results) for _ in "ab" for job in jobs.claim(database, "worker", 2)
+    ] == [
         ("1.2", True),
         ("1.1", False),
     ]
@@ -109,7 +111,7 @@ def test_sqlite_s_work_grows_no_faster_than_the_store(tmp_path):
             arrive(database, f"1.{n}", pass_on_to=["pacs"])
             finish(database, *jobs.claim(database, "worker", 1))
             (delivery,) = outbox.claim(database, "pacs", "forwarder")
-            outbox.settle(database, delivery, outbox.State.DELIVERED)
+            outbox.settle(database, [(delivery, outbox.State.DELIVERED, None)])
         counted = []
         with database.read() as connection:  # the pool's only one
             connection.connection.set_progress_handler(lambda: counted.append(1), 100)

@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,7 +41,7 @@ def analyze(
 ) -> None:
     """Tell the side and score glaucoma for files and folders: DICOM, JPEG, PNG, WebP or TIFF."""
     from fundus_node import batch
-    from fundus_node.analysis import RECORD_FIELDS, Analyzer
+    from fundus_node.analysis import RECORD_FIELDS
     from fundus_node.vision.bundle import Bundle
     from fundus_node.vision.engines import choose_device
 
@@ -55,9 +54,9 @@ def analyze(
     outcomes: Counter[str] = Counter()
 
     def records() -> Iterator[Record]:
-        make = partial(Analyzer, bundle, chosen, overrides)
+        models = batch.Models(bundle, chosen, overrides)
         with progress() as advance:
-            for record in batch.analyze_files(make, chosen, bundle.version, files, explain):
+            for record in batch.analyze_files(models, files, explain):
                 outcomes[record["outcome"]] += 1
                 advance("Analysing", outcomes.total(), len(files))
                 yield record

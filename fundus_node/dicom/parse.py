@@ -1,19 +1,26 @@
 """Bytes to a pydicom dataset, at a cost that the limits bound."""
 
 import io
+import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 
 import pydicom
 from pydicom import Dataset, uid
+from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_dataset
+from pydicom.tag import BaseTag, Tag
 
 from fundus_node.dicom import limits
 from fundus_node.errors import UnreadableError
 
 _PREAMBLE = 132
+_USUAL_HEADER = 1 << 16
+_PLAIN_VRS = {"AE", "CS", "DA", "LO", "PN", "SH", "TM", "UI"}
+_PLAIN = re.compile(rb"([ -<>-\[\]-~]*)\0?")  # ASCII in one part, the same in every character set
 _TOO_MANY = "the header has too many elements"
 _TOO_DEEP = f"sequences are nested more than {limits.SEQUENCE_DEPTH} deep"
 
@@ -53,16 +60,30 @@ def parse(data: bytes) -> Dataset:
     return dataset
 
 
-def parse_header(body: bytes, syntax: str) -> Dataset:
+def parse_header(body: bytes | memoryview, syntax: str) -> Dataset:
     """A dataset as the network carries it, up to its pixels."""
-    stream = _Metered(body)
+    if len(body) > _USUAL_HEADER and syntax != uid.DeflatedExplicitVRLittleEndian:
+        with suppress(UnreadableError):  # this spares a copy of the pixels
+            dataset, reached_pixels = _header(body[:_USUAL_HEADER], syntax)
+            if reached_pixels:
+                return dataset
+    return _header(body, syntax)[0]
+
+
+def _header(body: bytes | memoryview, syntax: str) -> tuple[Dataset, bool]:
+    stream, reached = _Metered(body), False
+
+    def at_pixels(tag: int, *_: object) -> bool:
+        nonlocal reached
+        return (reached := tag >> 16 >= 0x7FE0)
+
     with _reading(stream):
         if syntax == uid.DeflatedExplicitVRLittleEndian:
             stream = _inflated(stream)
         encoding = (syntax == uid.ImplicitVRLittleEndian, syntax != uid.ExplicitVRBigEndian)
-        dataset = read_dataset(stream, *encoding, stop_when=lambda tag, *_: tag >> 16 >= 0x7FE0)
+        dataset = read_dataset(stream, *encoding, stop_when=at_pixels)
         _check_depth(dataset, 0)
-    return dataset
+    return dataset, reached
 
 
 @contextmanager
@@ -105,9 +126,21 @@ def _check_depth(dataset: Dataset, depth: int) -> None:
                 _check_depth(item, depth + 1)
 
 
+@cache
+def _entry(keyword: str) -> tuple[BaseTag, str]:
+    return Tag(keyword), dictionary_VR(keyword)
+
+
 def text(dataset: Dataset, keyword: str) -> str:
     """A value as DICOM writes it, with backslashes between parts; empty if absent."""
-    value = dataset.get(keyword)
+    tag, vr = _entry(keyword)
+    if (stored := dataset.get_item(tag)) is None:
+        return ""
+    # pydicom takes twenty times as long to come to the same.
+    raw = isinstance(stored, RawDataElement) and vr in _PLAIN_VRS and stored.VR in (None, vr)
+    if raw and (plain := _PLAIN.fullmatch(stored.value or b"")):
+        return plain[1].decode().strip()
+    value = dataset[tag].value
     if isinstance(value, bytes):
         value = value.decode("latin-1")
     if isinstance(value, pydicom.multival.MultiValue):
@@ -126,7 +159,8 @@ def items(dataset: Dataset, *path: str) -> list[Dataset]:
     """Every item at the end of a path of sequences."""
     if not path:
         return [dataset]
-    stored = dataset.get_item(path[0])
+    if (stored := dataset.get_item(_entry(path[0])[0])) is None:
+        return []
     if isinstance(stored, RawDataElement) and stored.length > limits.SEQUENCE_BYTES:
         raise UnreadableError(f"{path[0]} is larger than {limits.SEQUENCE_BYTES >> 20} MiB")
     sequence = dataset.get(path[0])

@@ -1,10 +1,11 @@
 """What every result object shares: encoding, and the patient and study that it belongs to."""
 
+import io
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from pydicom import config, uid
 from pydicom.datadict import dictionary_VR
@@ -127,3 +128,9 @@ def file_meta(sop_class: str, instance: str, syntax: str) -> bytes:
         ImplementationVersionName=IMPLEMENTATION_NAME,
     )
     return bytes(128) + b"DICM" + encode(FileMetaInformationGroupLength=len(meta)) + meta
+
+
+def skip_file_meta(file: BinaryIO) -> None:
+    """In a file of ours, which always states the group's length."""
+    file.seek(140)
+    file.seek(int.from_bytes(file.read(4), "little"), io.SEEK_CUR)

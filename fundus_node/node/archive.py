@@ -1,6 +1,6 @@
 """Find and fetch an archive's photographs, by Study Root query and retrieve."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -15,6 +15,7 @@ from fundus_node.dicom.pixels import DECODED_SYNTAXES
 from fundus_node.dicom.scope import ANALYSED_CLASSES, MANUFACTURER
 from fundus_node.errors import PeerError
 from fundus_node.node import network
+from fundus_node.node.intake import Intake, Object
 
 FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{n}" for n in (1, 2, 3))
 MODALITIES = ("OP", "XC", "OT", "SC", "")
@@ -34,8 +35,16 @@ class Archive:
         ae_title: str,
         peer: Destination,
         method: str | None,
-        store: Callable[[Event], Dataset],
+        intake: Intake,
+        mirrored: bool,
     ) -> None:
+        def store(event: Event) -> int:
+            body, sender = memoryview(event.encoded_dataset(include_meta=False)), event.assoc.remote
+            kind = (str(event.request.AffectedSOPClassUID), str(event.context.transfer_syntax))
+            return intake.store(
+                Object(body, *kind, sender["ae_title"], sender["address"], mirrored)
+            )[0]
+
         self._ae_title = ae_title
         self._name = peer.name
         # One context for each syntax, so that the archive can send whatever it holds as it is.

@@ -4,7 +4,6 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import partial
 
 from fundus_node.config import Config, Destination
 from fundus_node.errors import ConfigError, StoreError
@@ -51,8 +50,10 @@ def run(config: Config, plan: Plan, progress: Progress) -> Tally:
         spool.prepare()
         finished = {} if plan.again else ledger.finished_days(database, peer.name)
         mirrored = any(s.mirrored and s.ae_title == peer.ae_title for s in config.sources)
-        store = partial(Intake(config, database, Bells()).store, mirrored=mirrored)
-        with closing(Archive(config.dicom.ae_title, peer, plan.method, store)) as archive:
+        intake = Intake(config, database, Bells())
+        with closing(
+            Archive(config.dicom.ae_title, peer, plan.method, intake, mirrored)
+        ) as archive:
             for n, day in enumerate(days, 1):
                 if day in finished:
                     tally.held += finished[day]

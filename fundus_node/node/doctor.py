@@ -13,13 +13,12 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from pydicom import uid
-from pynetdicom.presentation import build_context
 
 from fundus_node.certificates import expiries
 from fundus_node.config import ClientTls, Config, Content, Destination, ServerTls
 from fundus_node.dicom.sr import SR_CLASSES
 from fundus_node.errors import FundusNodeError
-from fundus_node.node import network
+from fundus_node.node import negotiation
 from fundus_node.node.senders import PLAIN_SYNTAXES, StowSender
 from fundus_node.node.tls import client_context, server_context
 from fundus_node.store import alerts, jobs, outbox, status
@@ -201,14 +200,10 @@ def _destination(config: Config, to: Destination) -> Iterator[Finding]:
         yield Level.OK, "answers STOW-RS, which cannot say beforehand what it will accept", None
         return
     needs = [(kind, *need) for kind in sorted(to.send) for need in _NEEDS[kind]]
-    contexts = [
-        build_context(c, s) for _, classes, syntaxes in needs for c in classes for s in syntaxes
-    ]
-    association = network.associate(
-        config.dicom.ae_title, to, [build_context(network.VERIFICATION), *contexts]
-    )
-    accepted = network.accepted(association)
-    association.release()
+    offers = {(c, s) for _, classes, syntaxes in needs for c in classes for s in syntaxes}
+    echo = (negotiation.VERIFICATION, uid.ImplicitVRLittleEndian)
+    link, accepted = negotiation.call(config.dicom.ae_title, to, [echo, *sorted(offers)])
+    negotiation.hang_up(link)
     yield Level.OK, "accepts the node's association", None
     for kind, classes, syntaxes in needs:
         usable = [(c, s) for c in classes for s in syntaxes if (c, s) in accepted]

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 
 from structlog.contextvars import bind_contextvars
 
@@ -12,11 +13,11 @@ from fundus_node.node.senders import Answer, Sender, sender_for
 from fundus_node.node.signals import Bell, Bells
 from fundus_node.node.supervisor import Duty
 from fundus_node.store import outbox
-from fundus_node.store.database import Database
 from fundus_node.store.outbox import Delivery, State
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
-_LINGER_SECONDS = 3  # an idle association costs CPU at both ends
+_GROUP_SECONDS = 0.2  # what is sent within this is recorded in one commit
+_LINGER_SECONDS = 3  # an idle association takes up one of the PACS's
 
 
 def forward(config: Config, bells: Bells, duty: Duty) -> None:
@@ -38,9 +39,8 @@ def _serve(duty: Duty, name: str, sender: Sender, bell: Bell) -> None:
         trouble = None
         try:
             claimed = outbox.claim(duty.database, name, duty.owner)
-            for delivery in claimed:
-                if duty.stop or (trouble := _deliver(duty.database, sender, delivery)):
-                    break
+            trouble = _deliver(duty, sender, claimed)
+            if claimed and not trouble:
                 pause, last_sent, last_trouble = _FIRST_PAUSE, time.monotonic(), None
             if trouble:
                 outbox.give_back(duty.database, name, duty.owner, trouble)
@@ -59,24 +59,38 @@ def _serve(duty: Duty, name: str, sender: Sender, bell: Bell) -> None:
     sender.close()
 
 
-def _deliver(database: Database, sender: Sender, delivery: Delivery) -> str | None:
+def _deliver(duty: Duty, sender: Sender, claimed: Sequence[Delivery]) -> str | None:
     """Return why the destination should be left alone for a while, if it should."""
+    attempts: list[tuple[Delivery, State, str | None]] = []
+    due = time.monotonic() + _GROUP_SECONDS
     try:
-        answer = sender.send(delivery.outgoing)
+        for delivery in claimed:
+            answer = _attempt(sender, delivery)
+            attempts.append((delivery, answer.state, answer.detail))
+            if answer.state is State.PENDING:
+                return answer.detail
+            if duty.stop or time.monotonic() > due:  # the rest stay claimed, and come next
+                break
     except (PeerError, ConfigError) as error:
         return str(error)
-    except OSError as error:  # such as a spool that is not mounted
-        answer = Answer(State.PENDING, f"could not be read: {describe(error)}")
-    except Exception as error:  # the edge of a job: this object is at fault, not the destination
-        answer = Answer(State.PARKED, f"could not be sent: {describe(error)}")
-    outbox.settle(database, delivery, answer.state, answer.detail)
-    if answer.state is State.PENDING:
-        return answer.detail
-    write = log.info if answer.state is State.DELIVERED else log.error
-    write(
-        str(answer.state),
-        image=delivery.image_id,
-        kind=delivery.outgoing.kind,
-        detail=answer.detail,
-    )
+    finally:
+        if attempts:
+            outbox.settle(duty.database, attempts)
+        for delivery, state, detail in attempts:
+            if state is not State.PENDING:
+                write = log.info if state is State.DELIVERED else log.error
+                write(
+                    str(state), image=delivery.image_id, kind=delivery.outgoing.kind, detail=detail
+                )
     return None
+
+
+def _attempt(sender: Sender, delivery: Delivery) -> Answer:
+    try:
+        return sender.send(delivery.outgoing)
+    except (PeerError, ConfigError):
+        raise
+    except OSError as error:  # such as a spool that is not mounted
+        return Answer(State.PENDING, f"could not be read: {describe(error)}")
+    except Exception as error:  # the edge of a job: this object is at fault, not the destination
+        return Answer(State.PARKED, f"could not be sent: {describe(error)}")

@@ -1,7 +1,6 @@
 """Take in one object: answer success only once its file and its job are durable."""
 
-from pydicom import Dataset
-from pynetdicom.events import Event
+from dataclasses import dataclass
 
 from fundus_node.config import Config, Content
 from fundus_node.dicom import scope
@@ -19,6 +18,16 @@ SUCCESS, OUT_OF_RESOURCES, WRONG_CLASS, NOT_UNDERSTOOD = 0x0000, 0xA700, 0xA900,
 _LONGEST_UID = 256  # the standard says 64, which some devices overrun
 
 
+@dataclass(frozen=True)
+class Object:
+    dataset: memoryview
+    announced_class: str
+    syntax: str
+    calling: str
+    address: str
+    mirrored: bool
+
+
 class _RefusedError(Exception):
     def __init__(self, status: int, reason: str) -> None:
         self.status, self.reason = status, reason
@@ -31,46 +40,45 @@ class Intake:
         self._bells = bells
         self._pass_on_to = [d.name for d in config.destinations if Content.ORIGINAL in d.send]
 
-    def store(self, event: Event, mirrored: bool) -> Dataset:
-        """The handler of a C-STORE request."""
-        peer = event.assoc.remote
+    def store(self, arrived: Object) -> tuple[int, str]:
+        """The status to answer with, and a comment on any but success."""
         try:
             try:
-                self._store(event, peer["ae_title"], peer["address"], mirrored)
+                self._store(arrived)
             except _RefusedError as refusal:
-                log.warning("object refused", source=peer["ae_title"], reason=refusal.reason)
+                log.warning("object refused", source=arrived.calling, reason=refusal.reason)
                 remedy = "the sender still holds it; export it again, or ask the device's maker"
                 trail.note_refusal(
-                    self._database, peer["ae_title"], peer["address"], refusal.reason, remedy
+                    self._database, arrived.calling, arrived.address, refusal.reason, remedy
                 )
-                return _status(refusal.status, refusal.reason)
+                return refusal.status, refusal.reason
         except Exception as error:  # the edge of an association: the sender keeps it and retries
-            log.error("object not stored", source=peer["ae_title"], error=describe(error))
-            return _status(OUT_OF_RESOURCES, "the node cannot store it now")
-        return _status(SUCCESS)
+            log.error("object not stored", source=arrived.calling, error=describe(error))
+            return OUT_OF_RESOURCES, "the node cannot store it now"
+        return SUCCESS, ""
 
-    def _store(self, event: Event, calling_ae_title: str, address: str, mirrored: bool) -> None:
-        body, syntax = event.encoded_dataset(include_meta=False), str(event.context.transfer_syntax)
+    def _store(self, arrived: Object) -> None:
+        body, syntax = arrived.dataset, arrived.syntax
         try:
             dataset = parse_header(body, syntax)
             header = read_header(dataset)
         except UnreadableError as error:
             raise _RefusedError(NOT_UNDERSTOOD, str(error)) from None
-        _check(header, str(event.request.AffectedSOPClassUID))
+        _check(header, arrived.announced_class)
 
         digest = digest_of(body)
         meta = file_meta(header.sop_class_uid, header.sop_instance_uid, syntax)
         file = self._spool.add(digest, meta, body, reserve=RESERVE_BYTES)
         arrival = arrivals.Arrival(
-            header, digest, file, syntax, calling_ae_title, address, mirrored
+            header, digest, file, syntax, arrived.calling, arrived.address, arrived.mirrored
         )
         # Our own results, passed on, could circle between node and PACS for ever.
-        pass_on_to = [] if scope.is_own(dataset) else self._pass_on_to
+        pass_on_to = [] if self._pass_on_to and scope.is_own(dataset) else self._pass_on_to
         image_id, what = arrivals.record(self._database, arrival, pass_on_to)
         self._bells.new_job()
         if pass_on_to:
             self._bells.new_delivery()
-        log.info(str(what), image=image_id, source=calling_ae_title)
+        log.info(str(what), image=image_id, source=arrived.calling)
 
 
 def _check(header: Header, announced_class: str) -> None:
@@ -85,11 +93,3 @@ def _check(header: Header, announced_class: str) -> None:
             raise _RefusedError(NOT_UNDERSTOOD, f"the {name} is not a UID")
     if header.sop_class_uid != announced_class:
         raise _RefusedError(WRONG_CLASS, "the dataset's SOP class is not the one announced")
-
-
-def _status(code: int, comment: str = "") -> Dataset:
-    status = Dataset()
-    status.Status = code
-    if comment:
-        status.ErrorComment = comment[:64]
-    return status

@@ -1,6 +1,5 @@
-"""pynetdicom, set up the same way for every association."""
+"""pynetdicom's own associations, for query and retrieve, and for the demo's camera and PACS."""
 
-import contextlib
 import socket
 from collections.abc import Sequence
 from typing import Any, cast
@@ -13,16 +12,13 @@ from fundus_node.config import Destination
 from fundus_node.dicom import limits
 from fundus_node.dicom.write import IMPLEMENTATION_NAME, IMPLEMENTATION_UID
 from fundus_node.errors import PeerError
+from fundus_node.node.link import IDLE_SECONDS, acknowledge_at_once
+from fundus_node.node.negotiation import CONNECT_SECONDS, GREETING_SECONDS, describe_peer
 from fundus_node.node.tls import client_context
 
 _config.LOG_HANDLER_LEVEL = "none"
 _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 _config.UNRESTRICTED_STORAGE_SERVICE = True  # private classes too
-_config.STORE_SEND_CHUNKED_DATASET = True  # a file is sent as its own bytes, never re-encoded
-
-VERIFICATION = "1.2.840.10008.1.1"
-IDLE_SECONDS = 60
-CONNECT_SECONDS = 5
 
 
 def application(ae_title: str) -> AE:
@@ -31,18 +27,17 @@ def application(ae_title: str) -> AE:
     ae.implementation_version_name = IMPLEMENTATION_NAME
     ae.maximum_pdu_size = limits.PDU_BYTES
     ae.connection_timeout = CONNECT_SECONDS
-    ae.acse_timeout = 10
+    ae.acse_timeout = GREETING_SECONDS
     ae.dimse_timeout = ae.network_timeout = IDLE_SECONDS
     return ae
 
 
-class Meter:
+class _Meter:
     """Reads a connection in pynetdicom's place, which would take any amount, 4 kB at a time."""
 
     def __init__(self, association: Association) -> None:
         self._transport = cast(Any, association.dul.socket)
         self._bytes = 0  # of the message now arriving
-        self.exceeded: str | None = None
         self._transport.recv = self._receive
         self._transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._transport.socket.settimeout(IDLE_SECONDS)
@@ -53,18 +48,12 @@ class Meter:
 
     def _receive(self, count: int) -> memoryview:
         self._bytes += count
-        if count > limits.PDU_BYTES:
-            self.exceeded = f"a PDU is larger than {limits.PDU_BYTES >> 20} MiB"
-        elif self._bytes > limits.OBJECT_BYTES:
-            self.exceeded = f"an object is larger than {limits.OBJECT_BYTES >> 20} MiB"
-        if self.exceeded:
-            raise ConnectionAbortedError(self.exceeded)
+        if count > limits.PDU_BYTES or self._bytes > limits.OBJECT_BYTES:
+            raise ConnectionAbortedError
         connection, view, filled = self._transport.socket, memoryview(bytearray(count)), 0
         while filled < count and (read := connection.recv_into(view[filled:])):
             filled += read
-        # A peer without TCP_NODELAY waits for our delayed acknowledgement: 40 ms an image.
-        with contextlib.suppress(AttributeError, OSError):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        acknowledge_at_once(connection)
         return view[:filled]
 
 
@@ -77,8 +66,8 @@ def associate(
 ) -> Association:
     """The result is established, unless the peer accepted the call but none of the contexts."""
     assert peer.host and peer.port and peer.ae_title
-    opened: list[Meter] = []
-    where = f"{peer.ae_title} at {peer.host}:{peer.port}"
+    opened: list[_Meter] = []
+    where = describe_peer(peer)
     try:
         association = application(ae_title).associate(
             peer.host,
@@ -88,7 +77,7 @@ def associate(
             max_pdu=limits.PDU_BYTES,
             ext_neg=list(roles),
             tls_args=(client_context(peer.tls), peer.host) if peer.tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, lambda e: opened.append(Meter(e.assoc))), *handlers],
+            evt_handlers=[(evt.EVT_CONN_OPEN, lambda e: opened.append(_Meter(e.assoc))), *handlers],
         )
     except OSError as error:
         raise PeerError(f"cannot reach {where}: {error.strerror}") from None

@@ -19,6 +19,7 @@ from pynetdicom.presentation import build_context
 from fundus_node.config import Config, Destination, load_config
 from fundus_node.errors import PeerError
 from fundus_node.node import network
+from fundus_node.node.negotiation import VERIFICATION
 from fundus_node.store import jobs, queries, status
 from fundus_node.store.database import Database, open_store
 
@@ -79,7 +80,7 @@ def stage(*, web: bool) -> Iterator[Stage]:
         pacs = network.application("PACS").start_server(
             (_HOST, 0),
             block=False,
-            contexts=[build_context(network.VERIFICATION)],  # it takes every storage class besides
+            contexts=[build_context(VERIFICATION)],  # it takes every storage class besides
             evt_handlers=[(evt.EVT_C_STORE, keep)],
         )
         assert pacs

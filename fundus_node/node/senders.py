@@ -1,21 +1,24 @@
 """Send one object to one destination, by C-STORE or by STOW-RS."""
 
+import contextlib
 import io
 import json
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import urllib3
-from pydicom import Dataset, dcmread, uid
-from pynetdicom import Association
-from pynetdicom.presentation import build_context
+from pydicom import Dataset, uid
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_dataset
 
 from fundus_node.config import ClientTls, Config, Content, Destination
 from fundus_node.dicom.sr import SR_CLASSES, as_class
+from fundus_node.dicom.write import skip_file_meta
 from fundus_node.errors import PeerError
-from fundus_node.node import network
+from fundus_node.node import negotiation
+from fundus_node.node.link import C_STORE, IDLE_SECONDS, Field, Link, Pdu
+from fundus_node.node.negotiation import CONNECT_SECONDS, Offer
 from fundus_node.node.tls import client_context
 from fundus_node.store.outbox import Outgoing, State
 from fundus_node.store.spool import Spool
@@ -72,51 +75,70 @@ class StoreSender:
         self._ae_title = ae_title
         self._destination = destination
         self._spool = spool
-        self._association: Association | None = None
-        self._proposed: set[tuple[str, str]] = set()
+        self._link: Link | None = None
+        self._proposed: set[Offer] = set()
+        self._accepted: dict[Offer, int] = {}
+        self._message_id = 0
 
     def send(self, outgoing: Outgoing) -> Answer:
         stored_as = outgoing.transfer_syntax_uid
         others = PLAIN_SYNTAXES if stored_as in PLAIN_SYNTAXES else ()
         offers = [(c, s) for c in _classes(outgoing) for s in dict.fromkeys((stored_as, *others))]
-        association = self._open(set(offers))
-        accepted = network.accepted(association)
-        for sop_class, syntax in offers:
-            if (sop_class, syntax) not in accepted:
-                continue
-            if outgoing.content:
-                status = self._store(association, as_class(outgoing.content, sop_class))
-            else:
-                path = self._spool.path(outgoing.file or "")
-                status = self._store(association, path if syntax == stored_as else dcmread(path))
+        link = self._open(set(offers))
+        for offer in (offer for offer in offers if offer in self._accepted):
+            with self._dataset(outgoing, offer) as dataset:
+                status = self._store(link, offer, outgoing.sop_instance_uid, dataset)
             if status != _CLASS_UNSUPPORTED:
                 return _answer(status) if status is not None else Answer(State.PENDING, "no answer")
         return _not_accepted(outgoing)
 
-    def _store(self, association: Association, what: Dataset | Path) -> int | None:
-        try:
-            status: int | None = association.send_c_store(what).get("Status")
-        except RuntimeError:  # the peer closed the association just now
-            status = None
-        if status is None:
-            self.close()
-        return status
+    def _dataset(self, outgoing: Outgoing, offer: Offer) -> BinaryIO:
+        """As it is stored, unless the destination takes it only in another form."""
+        content = outgoing.content
+        file = io.BytesIO(content) if content else self._spool.path(outgoing.file or "").open("rb")
+        if offer == (outgoing.sop_class_uid, outgoing.transfer_syntax_uid):
+            skip_file_meta(file)
+            return file
+        with file:
+            dataset = as_class(file.read(), offer[0])
+        converted = DicomBytesIO()
+        converted.is_little_endian, converted.is_implicit_VR = True, offer[1] == PLAIN_SYNTAXES[1]
+        write_dataset(converted, dataset)
+        return io.BytesIO(converted.getvalue())
 
-    def _open(self, needed: set[tuple[str, str]]) -> Association:
-        if self._association and self._association.is_established and needed <= self._proposed:
-            return self._association
+    def _store(self, link: Link, offer: Offer, instance: str, dataset: BinaryIO) -> int | None:
+        self._message_id = self._message_id % 0xFFFF + 1
+        command: dict[Field, int | str] = {
+            Field.SOP_CLASS: offer[0],
+            Field.COMMAND: C_STORE,
+            Field.MESSAGE_ID: self._message_id,
+            Field.PRIORITY: 0,
+            Field.SOP_INSTANCE: instance,
+        }
+        with contextlib.suppress(OSError):
+            link.send(self._accepted[offer], command, dataset)
+            answer = link.receive()
+            if answer and answer.number(Field.ANSWERS) == self._message_id:
+                return answer.number(Field.STATUS)
+        link.end(Pdu.ABORT)
+        link.close()
+        self._link = None
+        return None
+
+    def _open(self, needed: set[Offer]) -> Link:
+        if self._link and needed <= self._proposed and not self._link.has_news():
+            return self._link
         self.close()
-        self._proposed = needed | (
-            self._proposed if len(self._proposed) < _MOST_CONTEXTS else set()
-        )
-        contexts = [build_context(*offer) for offer in sorted(self._proposed)]
-        self._association = network.associate(self._ae_title, self._destination, contexts)
-        return self._association
+        kept = self._proposed if len(self._proposed) < _MOST_CONTEXTS else set()
+        self._proposed = needed | kept
+        offers = sorted(self._proposed)
+        self._link, self._accepted = negotiation.call(self._ae_title, self._destination, offers)
+        return self._link
 
     def close(self) -> None:
-        if self._association:
-            self._association.release()
-            self._association = None
+        if self._link:
+            negotiation.hang_up(self._link)
+            self._link = None
 
 
 class StowSender:
@@ -131,7 +153,7 @@ class StowSender:
             self._headers |= urllib3.make_headers(basic_auth=f"{destination.username}:{password}")
         self._pool = urllib3.PoolManager(
             ssl_context=client_context(destination.tls or ClientTls()),
-            timeout=urllib3.Timeout(connect=network.CONNECT_SECONDS, read=network.IDLE_SECONDS),
+            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=IDLE_SECONDS),
             retries=False,  # nor redirects: patient data goes only where the configuration says
         )
 

@@ -1,7 +1,7 @@
 """The running node: which roles it has, and what each is given."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from fundus_node.analysis import Analyzer, usable_cores
@@ -21,24 +21,31 @@ from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.engines import Device, choose_device
 
 _MOST_WORKERS = 8  # by default; more than one receiver can feed
-_GPU_DEATHS = 2
 
 
 def serve(config: Config, names: Collection[str], more: Sequence[Role] = ()) -> None:
     """Run the named roles, and `more`, until SIGTERM or SIGINT."""
     os.umask(0o077)
-    roles, workers = list(more), 0
-    if "worker" in names:
-        bundle, device = Bundle.open(config.model_dir), choose_device(config.device)
-        log.info("inference", engine=str(device), model_version=bundle.version)
-        workers = config.workers or (1 if device.gpu else min(usable_cores(), _MOST_WORKERS))
+    if "worker" not in names:
+        _run(config, names, list(more), None)
+        return
+    bundle, device = Bundle.open(config.model_dir), choose_device(config.device)
+    log.info("inference", engine=str(device), model_version=bundle.version)
+    with device.shared() as shared:
+        gpu = [Role("gpu", partial(_gpu, bundle, shared))] if device.gpu else []
+        _run(config, names, [*more, *gpu], partial(_worker, config, bundle, shared))
+
+
+def _run(
+    config: Config, names: Collection[str], roles: list[Role], worker: Callable[..., None] | None
+) -> None:
+    workers = (config.workers or min(usable_cores(), _MOST_WORKERS)) if worker else 0
     bells = Bells(tuple(Bell() for _ in range(workers)), tuple(Bell() for _ in config.destinations))
     if "receiver" in names:
         roles.append(Role("receiver", partial(_receiver, config, bells)))
         roles.append(Role("retention", partial(_retention, config)))
-    roles += [
-        Role("worker", partial(_worker, config, bundle, device, bells, b)) for b in bells.workers
-    ]
+    if worker:
+        roles += [Role("worker", partial(worker, bells, bell)) for bell in bells.workers]
     if not config.destinations:
         log.info("shadow mode: no destinations, so results are recorded but not sent")
     elif "forwarder" in names:
@@ -68,16 +75,21 @@ def _receiver(config: Config, bells: Bells, duty: Duty) -> None:
 def _worker(
     config: Config, bundle: Bundle, device: Device, bells: Bells, bell: Bell, duty: Duty
 ) -> None:
-    def gpu_failed(why: str) -> None:
-        log.error("the GPU failed; the CPU takes over until the node is restarted", error=why)
+    def gpu_failed(error: Exception) -> None:
+        log.error("the GPU failed; the CPU takes over", error=describe(error))
 
-    if device.gpu and duty.deaths >= _GPU_DEATHS:  # a driver can crash or hang, and raise nothing
-        gpu_failed(f"its worker died {duty.deaths} times")
-        device = choose_device("cpu")
     overrides = config.thresholds.model_dump(exclude_none=True)
-    analyzer = Analyzer(bundle, device, overrides, lambda error: gpu_failed(describe(error)))
+    analyzer = Analyzer(bundle, device, overrides, gpu_failed)
     duty.ready()
     Worker(config, duty.database, analyzer, bells, duty.owner).run(duty.stop, bell)
+
+
+def _gpu(bundle: Bundle, device: Device, duty: Duty) -> None:
+    duty.ready()  # the workers wait for the warm-up, and can do without it
+    if not duty.deaths:  # a driver that crashed is not tried again until the node is restarted
+        device.serve_feeders(bundle, lambda: bool(duty.stop))
+    while not duty.stop:
+        duty.stop.sleep(1)
 
 
 def _retention(config: Config, duty: Duty) -> None:

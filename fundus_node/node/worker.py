@@ -1,12 +1,12 @@
 """Claim images, analyse them, and commit each verdict with what it sends."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from fundus_node.analysis import Analysis, Analyzer, Request, failure, time_limit
-from fundus_node.config import Config
+from fundus_node.config import Config, Content
 from fundus_node.errors import StoreError
 from fundus_node.node import results
 from fundus_node.node.logs import describe, log
@@ -21,6 +21,7 @@ from fundus_node.verdict import Frame, overall
 from fundus_node.vision.preprocess import Image
 
 MOST_ATTEMPTS = 4
+_GROUP = 8  # jobs to a claim and a commit, when so many wait
 _WAIT_FOR_FILE = timedelta(days=1)
 
 
@@ -34,6 +35,7 @@ class Worker:
         self._analyzer = analyzer
         self._bells = bells
         self._owner = owner
+        self._draws = any(to.send & {Content.PICTURE, Content.PDF} for to in config.destinations)
 
     def run(self, stop: Stop, bell: Bell) -> None:
         interrupted = False
@@ -42,7 +44,9 @@ class Worker:
                 if interrupted:
                     leases.release(self._database, self._owner)
                     interrupted = False
-                if claimed := jobs.claim(self._database, self._owner, self._analyzer.batch):
+                if claimed := jobs.claim(
+                    self._database, self._owner, _GROUP, len(self._bells.workers)
+                ):
                     self._work([job for job in claimed if not self._postponed(job)])
                 else:
                     bell.wait(1, stop)
@@ -73,22 +77,25 @@ class Worker:
             analyses = [failure(requests[0].path, reason, self._analyzer.bundle.version)]
         else:
             with time_limit():
-                analyses = self._analyzer.analyze(requests, keep_deciding_frame)
-        for n, (job, analysis) in enumerate(zip(claimed, analyses, strict=True)):
-            finding = self._finding(job, analysis, shown[n][1] if n in shown else None)
-            if findings.finish(self._database, self._config, finding):
-                self._bells.new_delivery()
-                log.info("analysed", image=job.image_id, outcome=analysis.outcome)
+                analyses = self._analyzer.analyze(
+                    requests, keep_deciding_frame if self._draws else None
+                )
+        found = [
+            self._finding(job, analysis, lambda n=n: shown[n][1])  # type: ignore[misc]
+            for n, (job, analysis) in enumerate(zip(claimed, analyses, strict=True))
+        ]
+        recorded = findings.finish(self._database, self._config, found)
+        self._bells.new_delivery()
+        for finding in recorded:
+            log.info("analysed", image=finding.job.image_id, outcome=finding.verdict.outcome)
 
-    def _finding(self, job: Job, analysis: Analysis, image: Image | None) -> Finding:
+    def _finding(self, job: Job, analysis: Analysis, photograph: Callable[[], Image]) -> Finding:
         earlier = dossiers.read(self._database, job.image_id) if job.repeated else None
         found = Finding(job, analysis, analysis.frames, analysis.model_version, {}, earlier)
         if not analysis.outcome.reported:
             return found
-        assert analysis.header and image is not None
-        subject = Subject(
-            analysis.header, analysis, found.frames, found.model_version, lambda: image
-        )
+        assert analysis.header
+        subject = Subject(analysis.header, analysis, found.frames, found.model_version, photograph)
         if earlier:
             copy = results.header_of(earlier.copy, self._spool)
             subject = replace(

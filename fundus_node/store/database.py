@@ -1,8 +1,9 @@
 """Connect to SQLite or PostgreSQL, bring the schema up to date, and hand out transactions."""
 
 import sqlite3
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,8 @@ class Database:
     def __init__(self, config: Config) -> None:
         url = _url(config)
         self._sqlite = url.get_backend_name() == "sqlite"
+        # SQLite makes a second writer sleep and try again; between threads a lock is quicker.
+        self._writer = threading.Lock() if self._sqlite else nullcontext()
         self.file = Path(url.database or "") if self._sqlite else None
         arguments = {"timeout": 20} if self._sqlite else _POSTGRESQL
         try:
@@ -46,7 +49,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """A transaction, durable once the block ends."""
-        with self.read() as connection, connection.begin():
+        with self._writer, self.read() as connection, connection.begin():
             if self._sqlite:  # a reader that turned writer later would fail, not wait
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection

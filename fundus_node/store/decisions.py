@@ -43,10 +43,10 @@ def record(database: Database, rulings: Sequence[Ruling]) -> None:
             for outgoing, names in ruling.results.items():
                 seals.append(outbox.add(connection, outgoing, names, origin, outbox.Priority.LIVE))
             standings.refresh(connection, image)
-            noted.append((image, seals, ruling.decision))
-        for image, seals, made in noted:
+            made = ruling.decision
             detail = {"user": made.decided_by, "choice": made.choice, "side": made.side}
-            trail.note(connection, trail.Event.DECIDED, image, seals, **detail)
+            noted.append(trail.entry(trail.Event.DECIDED, image, seals, **detail))
+        trail.append(connection, noted)
 
 
 def changed_meanwhile(image_id: int) -> ReviewError:

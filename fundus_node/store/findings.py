@@ -29,22 +29,41 @@ class Finding:
     earlier: dossiers.Dossier | None = None  # for an image that was analysed before
 
 
-def record(connection: Connection, config: Config, finding: Finding) -> bool:
-    """False if another worker was first, or if a person's decision has outdated the finding."""
+def finish(database: Database, config: Config, findings: Sequence[Finding]) -> list[Finding]:
+    """In one commit. Returns those that were recorded.
+
+    The rest were finished by another worker first, or outdated by a person's decision.
+    """
+    recorded, entries = [], []
+    with database.write() as connection:
+        histories = {}
+        for device in sorted({finding.job.device for finding in findings}):
+            lock(connection, f"device {device}")
+            histories[device] = alerts.of_device(connection, device)
+        for finding in sorted(findings, key=lambda one: one.job.image_id):
+            if _outdated(connection, finding, histories[finding.job.device]):
+                jobs.give_back(connection, finding.job)
+            elif jobs.end(connection, finding.job):
+                entries += _record(connection, config, finding, histories)
+                recorded.append(finding)
+        trail.append(connection, entries)
+    return recorded
+
+
+def _outdated(connection: Connection, finding: Finding, history: alerts.Record) -> bool:
+    job = finding.job
+    if finding.earlier:
+        lock(connection, f"image {job.image_id}")
+        if dossiers.current_version(connection, job.image_id) != finding.earlier.version:
+            return True
+    return history.mirrors(job.image_id) != job.turned
+
+
+def _record(
+    connection: Connection, config: Config, finding: Finding, histories: dict[str, alerts.Record]
+) -> list[trail.Entry]:
     job, verdict, earlier = finding.job, finding.verdict, finding.earlier
     trouble = watch.rate_trouble(verdict.outcome) if job.live and not earlier else None
-    lock(connection, f"device {job.device}")
-    history = alerts.of_device(connection, job.device)
-    if earlier:
-        lock(connection, f"image {job.image_id}")
-    outdated = history.mirrors(job.image_id) != job.turned or (
-        earlier and dossiers.current_version(connection, job.image_id) != earlier.version
-    )
-    if outdated:
-        jobs.give_back(connection, job)
-    if outdated or not jobs.end(connection, job):
-        return False
-
     row = {part.name: getattr(verdict, part.name) for part in fields(Verdict)} | {
         "image_id": job.image_id,
         "started_at": job.started_at,
@@ -55,25 +74,19 @@ def record(connection: Connection, config: Config, finding: Finding) -> bool:
     }
     seals = [trail.add(connection, analyses, row)]
     standings.refresh(connection, job.image_id, first=not earlier)
-    raised = _watch(connection, config, job, history, trouble) if trouble else None
+    raised = _watch(connection, config, job, histories[job.device], trouble) if trouble else None
     if raised:
-        history = alerts.of_device(connection, job.device)
+        histories[job.device] = alerts.of_device(connection, job.device)
     if earlier:
         outbox.withdraw(connection, job.image_id)
-    origin, holds = outbox.Origin(job.image_id, seals[0].id), _holds(config, finding, history)
+    origin = outbox.Origin(job.image_id, seals[0].id)
+    holds = _holds(config, finding, histories[job.device])
     for outgoing, names in finding.results.items():
         seals.append(outbox.add(connection, outgoing, names, origin, job.priority, holds))
 
     detail = {"analysis": origin.analysis_id, "outcome": verdict.outcome}
-    trail.note(connection, Event.ANALYSED, job.image_id, seals, **detail)
-    if raised:
-        trail.note(connection, Event.ALERTED, None, [raised], device=job.device)
-    return True
-
-
-def finish(database: Database, config: Config, finding: Finding) -> bool:
-    with database.write() as connection:
-        return record(connection, config, finding)
+    alerted = [trail.entry(Event.ALERTED, None, [raised], device=job.device)] if raised else []
+    return [trail.entry(Event.ANALYSED, job.image_id, seals, **detail), *alerted]
 
 
 def _watch(

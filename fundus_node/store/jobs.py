@@ -1,5 +1,6 @@
 """The queue of images that wait for analysis."""
 
+import math
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -50,18 +51,21 @@ _TAKE = jobs.update().where(_THIS_JOB)
 _DONE = jobs.delete().where(_THIS_JOB)
 
 
-def claim(database: Database, owner: str, most: int) -> list[Job]:
+def claim(database: Database, owner: str, most: int, sharing: int = 1) -> list[Job]:
+    """Up to `most`, but a short queue is left to be divided between `sharing` workers."""
     with database.write() as connection:
-        free = [Job(*row) for row in connection.execute(_FREE, {"now": now(), "most": most})]
+        rows = connection.execute(_FREE, {"now": now(), "most": most * sharing}).all()
+        rows = [row for row in rows if row.priority == rows[0].priority]  # live ones wait for none
+        free = [Job(*row) for row in rows[: math.ceil(len(rows) / sharing)]]
         # A job that was tried before may be what killed a worker, so it runs alone.
         claimed = [job for job in free if job.attempts > 1][:1] or free
-        lease = leases.held_by(owner)
-        for job in claimed:
-            connection.execute(_TAKE, {"job": job.id, "attempts": job.attempts} | lease)
-        return [
-            replace(job, turned=alerts.mirrors(connection, job.device, job.image_id))
-            for job in claimed
-        ]
+        if claimed:
+            lease = leases.held_by(owner)
+            connection.execute(
+                _TAKE, [{"job": j.id, "attempts": j.attempts} | lease for j in claimed]
+            )
+        devices = {name: alerts.of_device(connection, name) for name in {j.device for j in claimed}}
+    return [replace(job, turned=devices[job.device].mirrors(job.image_id)) for job in claimed]
 
 
 def end(connection: Connection, job: Job) -> bool:

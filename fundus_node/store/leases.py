@@ -26,7 +26,9 @@ FREE: dict[str, object] = {"owner": None, "lease_until": None}
 def renew(database: Database, owners: Sequence[str]) -> None:
     with database.write() as connection:
         for table in (jobs, deliveries, notifications):
-            held = table.update().where(table.c.owner.in_(owners))
+            # A row that is locked is being finished, and waiting for it could be a deadlock.
+            own = sa.select(table.c.id).where(table.c.owner.in_(owners)).correlate(None)
+            held = table.update().where(table.c.id.in_(own.with_for_update(skip_locked=True)))
             connection.execute(held.values(lease_until=now() + LEASE))
 
 

@@ -140,7 +140,7 @@ def hold_pending(connection: sa.Connection, image_ids: sa.Select[int], held_for:
 
 
 def release(connection: sa.Connection, held_for: str) -> None:
-    held = (deliveries.c.state == State.HELD) & (deliveries.c.held_for == held_for)
+    held = deliveries.c.held_for == held_for
     change = {"state": State.PENDING, "held_for": None, "changed_at": now()}
     if connection.execute(deliveries.update().where(held).values(change)).rowcount:
         announce(connection, Notice.DELIVERY)
@@ -189,26 +189,28 @@ def _outgoing(row: sa.Row[Any]) -> Outgoing:
     )
 
 
-def settle(database: Database, delivery: Delivery, state: State, detail: str | None = None) -> None:
-    """Record an attempt. What stays pending moves back, so that it cannot hold up the rest."""
-    change = leases.FREE | {
-        "state": state,
-        "detail": detail,
-        "changed_at": now(),
-        "back": int(state is State.PENDING),
-    }
+def settle(database: Database, attempts: Sequence[tuple[Delivery, State, str | None]]) -> None:
+    """In one commit. What stays pending moves back, so that it cannot hold up the rest."""
+    entries, corrected = [], set()
     with database.write() as connection:
-        changed = connection.execute(_SETTLE, {"delivery": delivery.id} | change).rowcount
-        if state is State.PARKED:
-            _count_failure(connection, delivery.destination, detail)
-        if changed and state is State.DELIVERED and delivery.outgoing.kind in _IMAGES:
-            lock(connection, f"image {delivery.image_id}")
-            release(connection, _for_delivery(delivery.id))
-        if changed and state is not State.PENDING:
+        for delivery, state, detail in sorted(attempts, key=lambda attempt: attempt[0].image_id):
+            change = {"state": state, "detail": detail, "changed_at": now()} | leases.FREE
+            change |= {"delivery": delivery.id, "back": int(state is State.PENDING)}
+            if not connection.execute(_SETTLE, change).rowcount or state is State.PENDING:
+                continue
+            if state is State.DELIVERED and delivery.outgoing.kind in _IMAGES:
+                lock(connection, f"image {delivery.image_id}")
+                release(connection, _for_delivery(delivery.id))
+                if delivery.outgoing.kind is Content.CORRECTION:
+                    corrected.add(delivery.image_id)
             where = {"delivery": delivery.id, "destination": delivery.destination}
-            note(connection, Event(state), delivery.image_id, (), **where, detail=detail)
-            if delivery.outgoing.kind is Content.CORRECTION:
-                _note_if_corrected(connection, delivery.image_id)
+            entries.append(trail.entry(Event(state), delivery.image_id, **where, detail=detail))
+        for delivery, state, detail in attempts:
+            if state is State.PARKED:
+                _count_failure(connection, delivery.destination, detail)
+        trail.append(connection, entries)
+        for image_id in corrected:
+            _note_if_corrected(connection, image_id)
 
 
 def _note_if_corrected(connection: sa.Connection, image_id: int) -> None:

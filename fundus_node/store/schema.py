@@ -20,6 +20,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    text,
 )
 
 REVISION = "0002"  # the migration that produces these tables
@@ -42,6 +43,7 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+_IS_HELD = text("held_for IS NOT NULL")
 _Id = BigInteger().with_variant(Integer, "sqlite")
 
 metadata = MetaData(
@@ -213,6 +215,7 @@ deliveries = Table(
     Column("held_for", Text),
     UniqueConstraint("document_id", "destination"),
     Index(None, "state", "destination", "priority", "id"),
+    Index(None, "held_for", sqlite_where=_IS_HELD, postgresql_where=_IS_HELD),
 )
 
 destinations = Table(

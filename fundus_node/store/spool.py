@@ -49,7 +49,7 @@ class Spool:
     def remove(self, name: str) -> None:
         self.path(name).unlink(missing_ok=True)
 
-    def add(self, digest: str, *parts: bytes, reserve: int = 0) -> str:
+    def add(self, digest: str, *parts: bytes | memoryview, reserve: int = 0) -> str:
         """Write a file durably, and return its name."""
         name = f"{digest[:2]}/{digest}.dcm"
         try:
@@ -70,7 +70,7 @@ class Spool:
         return name
 
 
-def digest_of(content: bytes) -> str:
+def digest_of(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
 
 

@@ -17,6 +17,7 @@ from fundus_node.store.database import Database, inserted_id, lock
 from fundus_node.store.schema import SEALED, events, now, trail_head
 
 START = "0" * 64  # stands before the first event
+Entry = dict[str, Any]  # an event that is not yet in the chain
 
 
 class Event(StrEnum):
@@ -58,7 +59,10 @@ _COLUMNS = {
     for table, names in SEALED.items()
 }
 _INSERTS = {table.name: table.insert() for table in SEALED}
-_ADD, _HEAD, _MOVE_HEAD = events.insert(), sa.select(trail_head.c.hash), trail_head.update()
+_ADD, _HEAD = events.insert(), sa.select(trail_head.c.hash)
+_LAST = sa.select(sa.func.max(events.c.id)).scalar_subquery()
+_FIRST_HEAD = trail_head.insert().values(event_id=_LAST).inline()
+_MOVE_HEAD = trail_head.update().values(event_id=_LAST)
 
 
 def _hash(*values: Any) -> str:
@@ -80,21 +84,34 @@ def add(connection: Connection, table: sa.Table, row: Mapping[str, Any]) -> Seal
     return seal(table.name, {**row, "id": inserted_id(connection, _INSERTS[table.name], row)})
 
 
+def entry(
+    kind: Event, image_id: int | None, seals: Sequence[Seal] = (), /, **detail: object
+) -> Entry:
+    return {"kind": kind, "image_id": image_id, "detail": detail, "seals": list(seals) or None}
+
+
+def append(connection: Connection, entries: Sequence[Entry]) -> None:
+    """Call it last in a transaction: it holds up every other writer until the commit."""
+    if not entries:
+        return
+    lock(connection, "trail")
+    before = connection.scalar(_HEAD)
+    head, rows = before or START, [one | {"at": now()} for one in entries]
+    for row in rows:
+        row["hash"] = head = link(head, row)
+    connection.execute(_ADD, rows)
+    connection.execute(_MOVE_HEAD if before else _FIRST_HEAD, {"hash": head})
+
+
 def note(
     connection: Connection,
     kind: Event,
     image_id: int | None,
     seals: Sequence[Seal] = (),
+    /,
     **detail: object,
 ) -> None:
-    """Call it last in a transaction: it holds up every other writer until the commit."""
-    lock(connection, "trail")
-    before = connection.scalar(_HEAD)
-    event = {"at": now(), "kind": kind, "image_id": image_id, "detail": detail}
-    event["seals"] = list(seals) or None
-    event["hash"] = link(before or START, event)
-    head = {"event_id": inserted_id(connection, _ADD, event), "hash": event["hash"]}
-    connection.execute(_MOVE_HEAD if before else trail_head.insert(), head)
+    append(connection, [entry(kind, image_id, seals, **detail)])
 
 
 def note_refusal(
@@ -102,7 +119,7 @@ def note_refusal(
 ) -> None:
     sender = {"calling_ae_title": calling_ae_title, "address": address}
     with database.write() as connection:
-        note(connection, Event.REFUSED, None, (), **sender, reason=reason, remedy=remedy)
+        note(connection, Event.REFUSED, None, **sender, reason=reason, remedy=remedy)
 
 
 def note_access(
@@ -110,4 +127,4 @@ def note_access(
 ) -> None:
     """Before patient data is shown or exported."""
     with database.write() as connection:
-        note(connection, Event.ACCESSED, image_id, (), user=user, what=what, **detail)
+        note(connection, Event.ACCESSED, image_id, user=user, what=what, **detail)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from fundus_node.analysis import Analyzer, read_photograph
-from fundus_node.batch import in_parallel
+from fundus_node.batch import Models, in_parallel
 from fundus_node.errors import UnreadableError
 from fundus_node.progress import Progress
 from fundus_node.training import stress as stresses
@@ -40,10 +40,8 @@ def examine(
     rows: Sequence[Row], bundle: Bundle, device: Device, progress: Progress, *, stress: bool = False
 ) -> list[Case]:
     cases = []
-    make, task = partial(Analyzer, bundle, device), partial(_cases, stress)
-    for case in in_parallel(
-        make, device, task, rows, partial(Case, reading=None, trouble="crashed")
-    ):
+    crashed = partial(Case, reading=None, trouble="crashed")
+    for case in in_parallel(Models(bundle, device), partial(_cases, stress), rows, crashed):
         cases.append(case)
         progress("Examining", len(cases), len(rows))
     return cases

@@ -4,19 +4,21 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from fundus_node.errors import ConfigError
+from fundus_node.vision import feed
 from fundus_node.vision.bundle import Bundle
+from fundus_node.vision.outputs import Outputs
 from fundus_node.vision.preprocess import Floats
-
-Outputs = dict[str, Floats]
 
 _NVIDIA_DEVICES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))
 _GPU_PROBE = """
@@ -67,7 +69,7 @@ def _quiet() -> Iterator[None]:
 class KerasEngine:
     """Pads to a few batch sizes, since each new shape is compiled anew."""
 
-    BATCHES = (1, 8, 32)
+    BATCHES = (1, 8, 32, 64)
 
     def __init__(self, bundle: Bundle) -> None:
         from fundus_node.vision.networks import network_of
@@ -91,12 +93,15 @@ class KerasEngine:
 class _FallingBack:
     """The GPU until it fails, and the CPU from then on."""
 
-    def __init__(self, bundle: Bundle, on_failure: Callable[[Exception], None]) -> None:
-        self._cpu = LiteRtEngine(bundle)
+    def __init__(
+        self, bundle: Bundle, gpu: Callable[[], Engine], on_failure: Callable[[Exception], None]
+    ) -> None:
+        self._cpu = cache(partial(LiteRtEngine, bundle))
         self._on_failure = on_failure
         self._gpu: Engine | None = None
+        bundle.verify()
         try:
-            self._gpu = KerasEngine(bundle)
+            self._gpu = gpu()
         except Exception as error:  # each backend and driver has its own kinds
             on_failure(error)
 
@@ -110,27 +115,38 @@ class _FallingBack:
             except Exception as error:
                 self._gpu = None
                 self._on_failure(error)
-        return self._cpu.run(network, inputs)
+        return self._cpu().run(network, inputs)
 
 
 @dataclass(frozen=True)
 class Device:
     gpu: bool
     why: str
+    feed: Path | None = None  # the socket of the GPU's process, where several processes share it
 
     def __str__(self) -> str:
         return f"{'Keras on the GPU' if self.gpu else 'LiteRT on the CPU'} ({self.why})"
 
     @property
     def batch(self) -> int:
-        return KerasEngine.BATCHES[-1] if self.gpu else 1
+        """How many images one process decodes before it asks the networks."""
+        return 8 if self.gpu else 1
 
     def engine(self, bundle: Bundle, on_gpu_failure: Callable[[Exception], None] | None) -> Engine:
-        return (
-            _FallingBack(bundle, on_gpu_failure or _print_failure)
-            if self.gpu
-            else LiteRtEngine(bundle)
-        )
+        if not self.gpu:
+            return LiteRtEngine(bundle)
+        gpu = partial(feed.Feeder, self.feed) if self.feed else partial(KerasEngine, bundle)
+        return _FallingBack(bundle, gpu, on_gpu_failure or _print_failure)
+
+    @contextmanager
+    def shared(self) -> Iterator["Device"]:
+        """For processes that one other serves, by `serve_feeders`."""
+        with tempfile.TemporaryDirectory() if self.gpu else nullcontext() as folder:
+            yield replace(self, feed=Path(folder, "gpu")) if folder else self
+
+    def serve_feeders(self, bundle: Bundle, stopped: Callable[[], bool]) -> None:
+        assert self.feed
+        feed.serve(self.feed, lambda: KerasEngine(bundle).run, KerasEngine.BATCHES[-1], stopped)
 
 
 def _print_failure(error: Exception) -> None:

@@ -2,6 +2,10 @@
 
 from enum import IntEnum
 
+from fundus_node.vision.preprocess import Floats
+
+Outputs = dict[str, Floats]  # one network's answer for one image
+
 
 class Gate(IntEnum):
     """Columns of the field network's `gate` output: three logits, then a softmax over faults."""

@@ -107,12 +107,22 @@ def cut(image: Image, field: Field, square: Square, size: int) -> Image:
     v0, v1 = (round((y - top) * scale) for y in (y0, y1))
     out = np.zeros((size, size, *image.shape[2:]), np.uint8)
     if u1 > u0 and v1 > v0:
-        how = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
-        out[v0:v1, u0:u1] = cv2.resize(image[y0:y1, x0:x1], (u1 - u0, v1 - v0), interpolation=how)
+        out[v0:v1, u0:u1] = _resized(image[y0:y1, x0:x1], u1 - u0, v1 - v0, scale)
     inside = np.zeros((size, size), np.uint8)
     outline = ((field.outline - (left, top)) * scale - 0.5) * 16
     cv2.fillConvexPoly(inside, outline.round().astype(np.int32), 1, shift=4)
     return cv2.copyTo(out, inside)
+
+
+def _resized(part: Image, width: int, height: int, scale: float) -> Image:
+    while (
+        scale < 1 / 3 and min(part.shape[:2]) > 1
+    ):  # OpenCV halves ten times faster than it scales
+        rows, columns = (n // 2 for n in part.shape[:2])
+        even = part[: 2 * rows, : 2 * columns]
+        part, scale = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA), 2 * scale
+    how = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+    return cv2.resize(part, (width, height), interpolation=how)
 
 
 @cache

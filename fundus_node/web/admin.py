@@ -3,6 +3,7 @@
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
+from fundus_node.node.negotiation import describe_peer
 from fundus_node.store import notifications, outbox, queries, status
 from fundus_node.web.context import node, number, user
 from fundus_node.web.monitoring import Monitor
@@ -16,9 +17,7 @@ _LISTED = 50
 def overview() -> str:
     config, database = node().config, node().database
     backlogs = status.delivery_backlogs(database)
-    addresses = {
-        to.name: to.url or f"{to.ae_title} at {to.host}:{to.port}" for to in config.destinations
-    }
+    addresses = {to.name: to.url or describe_peer(to) for to in config.destinations}
     return render_template(
         "admin.html",
         problems=Monitor(config, database).problems(),

@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.benchmarks.end_to_end import cpu_seconds, family
+from tests.benchmarks.measuring import cpu_by_role, family
 from tests.faults import Camera
 from tests.peers import Node, destination, free_port, need, running
 
@@ -35,9 +35,9 @@ def main(images):
         assert len(node.settled()) == images
         assert node.events("process died") == []
         time.sleep(5)
-        before = sum(cpu_seconds(node))
+        before = sum(cpu_by_role(node).values())
         time.sleep(IDLE_SECONDS)
-        print(f"idle: {(sum(cpu_seconds(node)) - before) / IDLE_SECONDS:.2%} of a core")
+        print(f"idle: {(sum(cpu_by_role(node).values()) - before) / IDLE_SECONDS:.2%} of a core")
 
 
 if __name__ == "__main__":

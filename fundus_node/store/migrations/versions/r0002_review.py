@@ -148,6 +148,13 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_decisions_image_id"), "decisions", ["image_id"])
     op.add_column("deliveries", sa.Column("held_for", sa.Text()))
+    op.create_index(
+        op.f("ix_deliveries_held_for"),
+        "deliveries",
+        ["held_for"],
+        sqlite_where=sa.text("held_for IS NOT NULL"),
+        postgresql_where=sa.text("held_for IS NOT NULL"),
+    )
     op.add_column("documents", sa.Column("decision_id", ID))
     op.add_column("events", sa.Column("seals", sa.JSON(none_as_null=True)))
     op.add_column("events", sa.Column("hash", sa.Text()))

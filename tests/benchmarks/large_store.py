@@ -1,0 +1,93 @@
+"""Made-up records by the million, written straight into the tables. They are in no hash chain."""
+
+import sqlalchemy as sa
+
+from fundus_node.store import schema, standings
+from fundus_node.store.database import open_store
+
+_NUMBERS = (
+    "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {})"
+)
+_OUTCOME = """CASE WHEN id % 199 = 0 THEN 'mismatch' WHEN id % 9973 = 0 THEN 'failed'
+    WHEN id % 23 = 0 THEN 'ungradable' WHEN id % 11 = 0 THEN 'out_of_scope' ELSE 'match' END"""
+
+
+def _insert(connection, table, source, before="", **values):
+    """Text columns that are required, and not given, get a constant."""
+    required = {c.name: "'x'" for c in table.c if not c.nullable and isinstance(c.type, sa.Text)}
+    names, expressions = (
+        ", ".join(part) for part in zip(*(required | values).items(), strict=True)
+    )
+    connection.execute(
+        sa.text(f"{before} INSERT INTO {table.name} ({names}) SELECT {expressions} FROM {source}")
+    )
+
+
+def fill(config, count, days=365):
+    """Twelve devices; one image in 199 flagged, and one flag in five still open."""
+    with open_store(config, create=True) as database, database.write() as connection:
+        ago = f"({count} - n) * {days * 86400 / count:.6f}"
+        moment = f"strftime('%Y-%m-%d %H:%M:%f', 'now', -{ago} || ' seconds') || '000'"
+        if connection.dialect.name == "postgresql":
+            moment = f"now() - {ago} * interval '1 second'"
+        _insert(
+            *(connection, schema.images, "numbers", _NUMBERS.format(count)),
+            received_at=moment,
+            revision="1",
+            mirrored="FALSE",
+            origin="'live'",
+            sop_instance_uid="'1.2.826.0.1.3680043.8.498.1' || n",
+            study_instance_uid="'1.2.826.0.1.3680043.8.498.2' || (n / 4)",
+            patient_id="'P' || (n / 4 % 90001)",
+            accession_number="'A' || (n / 4)",
+            serial_number="'S' || (n / 4 % 12)",
+            operator="'Operator^' || (n / 4 % 30)",
+            sha256=f"'{'0' * 64}'",
+            file=f"'{'0' * 71}'",
+        )
+        _insert(
+            *(connection, schema.analyses, "images ORDER BY id"),
+            image_id="id",
+            started_at="received_at",
+            analysed_at="received_at",
+            outcome=_OUTCOME,
+            flagged="id % 199 = 0",
+            tagged_side="'L'",
+            detected_side="CASE WHEN id % 199 = 0 THEN 'R' ELSE 'L' END",
+            refer="id % 10 = 0",
+            **dict.fromkeys(("glaucoma_score", "refer_threshold", "vcdr"), "0.3"),
+        )
+        each = {"image_id": "image_id", "analysis_id": "id"}
+        _insert(connection, schema.documents, "analyses ORDER BY id", kind="'sr'", **each)
+        when = dict.fromkeys(("queued_at", "changed_at"), "analysed_at")
+        done = {"document_id": "id", "state": "'delivered'", "priority": "0", "attempts": "1"}
+        _insert(connection, schema.deliveries, "analyses ORDER BY id", **done, **when)
+        event = {
+            "image_id": "image_id",
+            "kind": "'analysed'",
+            "at": "analysed_at",
+            "detail": "'{}'",
+        }
+        _insert(connection, schema.events, "analyses ORDER BY id", **event)
+        decided = {"decided_at": "analysed_at", "choice": "'tag_wrong'", "state": "'confirmed'"}
+        _insert(
+            connection, schema.decisions, "analyses WHERE flagged AND id % 5 > 0", **decided, **each
+        )
+        standings.fill(connection)
+        if connection.dialect.name == "postgresql":
+            connection.exec_driver_sql("ANALYZE")  # as its autovacuum would have by now
+
+
+def queue_copies(database, count):
+    """Back-filled images that wait for analysis, and share the files of the first ten."""
+    same = {c.name: f"i.{c.name}" for c in schema.images.c if c.name != "id"}
+    own = {
+        "origin": "'backfill'",
+        "sop_instance_uid": "'1.' || n",
+        "study_instance_uid": "'2.' || n",
+    }
+    job = {"queued_at": "received_at", "priority": "1", "send_results": "FALSE", "attempts": "0"}
+    with database.write() as connection:
+        source = "numbers JOIN images i ON i.id = n % 10 + 1"
+        _insert(connection, schema.images, source, _NUMBERS.format(count), **same | own)
+        _insert(connection, schema.jobs, "images WHERE origin = 'backfill'", image_id="id", **job)

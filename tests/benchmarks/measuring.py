@@ -1,0 +1,79 @@
+"""What the benchmarks share."""
+
+import os
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+
+from tests.photographs import photograph, save
+
+
+class Workload:
+    def __init__(self, photographs, count, scratch):
+        self.photographs, self.scratch, self.floor = photographs, scratch, None
+        self.streams = [path.read_bytes() for path in photographs]
+        objects = [photograph(stream, side=None) for stream in self.streams]
+        self.folder, self.files = scratch / "camera", []
+        self.folder.mkdir()
+        for n in range(count):
+            dataset = objects[n % len(objects)]
+            dataset.SOPInstanceUID, dataset.StudyInstanceUID = f"2.25.1{n}", f"2.25.2{n // 2}"
+            self.files.append(save(dataset, self.folder / f"{n:05}.dcm"))
+        os.sync()
+
+    @contextmanager
+    def place(self):
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            yield Path(folder)
+        os.sync()  # or the next measurement would pay for this one's files
+
+
+def say(what, value, unit, least=None, most=None):
+    aim = f"at least {least:g}" if least else f"at most {most:g}" if most else ""
+    met = value >= least if least else most and value <= most
+    verdict = f"{aim}: {'met' if met else 'MISSED'}" if aim else ""
+    print(f"{what:<62}{value:9.2f} {unit:<9} {verdict}", flush=True)
+    return value
+
+
+def seconds(work, *arguments):
+    started = time.monotonic()
+    work(*arguments)
+    return time.monotonic() - started
+
+
+def family(node):
+    parent = psutil.Process(node.process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def cpu_by_role(node):
+    roles, used = {line["pid"]: line["role"] for line in node.events("started")}, {}
+    for process in family(node):
+        role = roles.get(process.pid, "supervisor")
+        used[role] = used.get(role, 0) + sum(process.cpu_times()[:2])
+    return used
+
+
+@contextmanager
+def memory_samples(node):
+    """In MB of proportional set size, over all processes."""
+    samples, done = [], threading.Event()
+
+    def watch():
+        while not samples or not done.wait(1):
+            samples.append(sum(process.memory_full_info().pss for process in family(node)) / 1e6)
+
+    (thread := threading.Thread(target=watch)).start()
+    yield samples
+    done.set()
+    thread.join()
+
+
+def moments(node, event):
+    return [datetime.fromisoformat(line["timestamp"]).timestamp() for line in node.events(event)]
