@@ -48,7 +48,7 @@ def press(page, key):
 
 
 def test_from_a_wrong_tag_to_the_correction_by_keyboard(tmp_path, browser):
-    visit = {"StudyInstanceUID": "2.25.7", "PatientName": "<img src=x>^Zoë"}
+    visit = {"StudyInstanceUID": "2.25.7", "PatientName": "<b>Sample^Zoë"}
     eyes = [photograph(side="R", **visit), photograph(retina()[:, ::-1], side="L", **visit)]
     sending = 'send = ["original", "sr", "correction"]'
     with Orthanc(tmp_path) as pacs, Node(tmp_path, destination(pacs.port, more=sending)) as node:
@@ -64,7 +64,7 @@ def test_from_a_wrong_tag_to_the_correction_by_keyboard(tmp_path, browser):
         page.keyboard.press("j")
         press(page, "Enter")
         expect(page.get_by_role("heading", level=1)).to_have_text("Both eyes swapped")
-        expect(page.get_by_text("<img src=x>, Zoë")).to_be_visible()
+        expect(page.get_by_text("<b>Sample, Zoë")).to_be_visible()
         expect(page.locator("dd")).to_have_text(["Right eye", "Left eye", "Left eye", "Right eye"])
         drawn = set()
         for key, view in (("h", "side"), ("o", "outlines"), ("p", "plain"), ("d", "marked")):

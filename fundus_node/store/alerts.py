@@ -20,6 +20,7 @@ from fundus_node.store.schema import (
     jobs,
     now,
     standings,
+    unindexed,
 )
 from fundus_node.store.trail import Event, Seal
 from fundus_node.verdict import Outcome
@@ -89,7 +90,7 @@ def suspicion(
     latest = (
         sa.select(*standings.c["image_id", "analysis_id", "outcome", "received_at"])
         .where(standings.c.device == device, standings.c.live)
-        .where((standings.c.outcome + "").in_(reported))  # keeps SQLite on the device's index
+        .where(unindexed(standings.c.outcome).in_(reported))
         .order_by(standings.c.received_at.desc())
     )
     rows = connection.execute(latest.limit(watch.RECENT + watch.EARLIER)).all()

@@ -60,10 +60,10 @@ def draw_sample(database: Database) -> int | None:
     """A tagged, unflagged photograph of the last 30 days that nobody has judged, at random."""
     recent = sa.select(images.c.id).where(images.c.received_at > now() - _SAMPLED).limit(1)
     eligible = (
-        sa.select(standing.c.image_id)
+        sa.select(standing.c.image_id, images.c.purged_at)
         .select_from(standing.join(images).join(analyses, standing.c.analysis_id == analyses.c.id))
         .where(analyses.c.outcome.in_((Outcome.MATCH, Outcome.UNCERTAIN, Outcome.UNGRADABLE)))
-        .where(analyses.c.tagged_side.is_not(None), images.c.purged_at.is_(None))
+        .where(analyses.c.tagged_side.is_not(None))
         .where(standing.c.decision_id.is_(None))
     )
     with database.read() as connection:
@@ -73,5 +73,6 @@ def draw_sample(database: Database) -> int | None:
         ids = range(first, (connection.scalar(sa.select(sa.func.max(images.c.id))) or 0) + 1)
         # Drawing ids and keeping the eligible ones is uniform, and reads few rows.
         drawn = random.sample(ids, min(len(ids), 1000))
-        found = connection.scalars(eligible.where(standing.c.image_id.in_(drawn))).all()
+        rows = connection.execute(eligible.where(standing.c.image_id.in_(drawn)))
+        found = [row.image_id for row in rows if not row.purged_at]
     return random.choice(found) if found else None

@@ -12,7 +12,7 @@ from fundus_node.config import Content
 from fundus_node.store import leases, standings, trail
 from fundus_node.store.database import Database, lock
 from fundus_node.store.notices import Notice, announce
-from fundus_node.store.schema import deliveries, destinations, documents, now
+from fundus_node.store.schema import deliveries, destinations, documents, now, unindexed
 from fundus_node.store.trail import Event, Seal, note
 
 
@@ -61,8 +61,7 @@ class Delivery:
 
 FOR_REVIEW = "review"
 IS_UNDELIVERED = deliveries.c.state.in_((State.PENDING, State.PARKED, State.HELD))
-# Negated on purpose. Given "= delivered", SQLite walks the index on state for each image it checks.
-IS_DELIVERED = deliveries.c.state.not_in([state for state in State if state != State.DELIVERED])
+IS_DELIVERED = unindexed(deliveries.c.state) == State.DELIVERED
 _IMAGES = (Content.ORIGINAL, Content.CORRECTION)  # as against results
 
 _ADD_DELIVERY = deliveries.insert()

@@ -19,6 +19,7 @@ from fundus_node.store.schema import (
     events,
     images,
     standings,
+    unindexed,
 )
 from fundus_node.store.trail import Event
 
@@ -79,19 +80,21 @@ def conditions(database: Database, wanted: Filter, findings: sa.Table = standing
     }
     if named := [column == value for column, value in identifiers.items() if value]:
         found.append(standings.c.image_id.in_(sa.select(images.c.id).where(*named).correlate(None)))
+    choices: dict[sa.Column[str], Sequence[str]] = {}
     if wanted.device:
         aliases = {d["device"]: d["calling_ae_title"] for d in devices(database)}
-        found.append(standings.c.device.in_(_matching(wanted.device, aliases)))
+        choices[standings.c.device] = _matching(wanted.device, aliases)
     if wanted.operator:
         aliases = {name: name.replace("^", " ") for name in operators(database)}
-        found.append(standings.c.operator.in_(_matching(wanted.operator, aliases)))
+        choices[standings.c.operator] = _matching(wanted.operator, aliases)
     if wanted.outcome:
-        found.append(findings.c.outcome.in_(wanted.outcome))
-    if wanted.review:
-        states = standings.c.review.in_(wanted.review)
-        found.append(
-            states | standings.c.review.is_(None) if UNREVIEWED in wanted.review else states
-        )
+        choices[findings.c.outcome] = wanted.outcome
+    if UNREVIEWED in wanted.review:
+        found.append(sa.func.coalesce(standings.c.review, UNREVIEWED).in_(wanted.review))
+    elif wanted.review:
+        choices[standings.c.review] = wanted.review
+    # An identifier narrows the search far more than these do, which SQLite cannot know.
+    found += [(unindexed(c) if named else c).in_(values) for c, values in choices.items()]
     if wanted.flagged:
         found.append(findings.c.flagged == sa.true())
     if wanted.refer:
@@ -159,7 +162,10 @@ def _records(history: bool) -> sa.Select[Any]:
         *analyses.c["glaucoma_score", "refer", "refer_threshold", "vcdr", "model_version"],
         *analyses.c["analysed_at", "frames"],
         images.c.purged_at,
-        report.order_by(documents.c.id.desc()).limit(1).scalar_subquery().label("sr_uid"),
+        report.order_by(unindexed(documents.c.id).desc())
+        .limit(1)
+        .scalar_subquery()
+        .label("sr_uid"),
         *images.c["patient_name", "study_date"],
         *standings.c["device", "operator", "review"],
         sa.case((decisions.c.state != "open", decisions.c.side)).label("settled_side"),

@@ -18,6 +18,7 @@ from fundus_node.store.schema import (
     jobs,
     now,
     standings,
+    unindexed,
 )
 from fundus_node.store.spool import Spool
 from fundus_node.store.trail import Event, note
@@ -39,9 +40,8 @@ def _purgeable(before: datetime, keeping_copies: Collection[Sender]) -> sa.Colum
         .select_from(deliveries.join(documents))
         .where(documents.c.image_id == images.c.id)
     )
-    # Both as expressions, so that SQLite starts from the image and not from the index on state.
-    unsent = (deliveries.c.state + "").not_in((State.DELIVERED, State.WITHDRAWN))
-    held = deliveries.c.state + "" == State.HELD
+    unsent = unindexed(deliveries.c.state).not_in((State.DELIVERED, State.WITHDRAWN))
+    held = unindexed(deliveries.c.state) == State.HELD
     other = images.alias()
     same_uid = (other.c.sop_instance_uid == images.c.sop_instance_uid) & (other.c.id != images.c.id)
     sender = sa.tuple_(images.c.calling_ae_title, images.c.calling_address)

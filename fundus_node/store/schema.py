@@ -1,12 +1,14 @@
 """The tables. Those in SEALED, and events, are only added to; images also note a purge."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from sqlalchemy import (
     JSON,
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Date,
     DateTime,
     Dialect,
@@ -41,6 +43,11 @@ class Moment(TypeDecorator[datetime]):
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def unindexed(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The same value, where a planner would wrongly prefer this column's index."""
+    return column + ("" if isinstance(column.type, Text) else 0)
 
 
 _IS_HELD = text("held_for IS NOT NULL")

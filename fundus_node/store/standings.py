@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from fundus_node.review import Review
-from fundus_node.store.schema import analyses, decisions, events, images, standings
+from fundus_node.store.schema import analyses, decisions, events, images, standings, unindexed
 from fundus_node.store.trail import Event
 
 _unit = sa.case(
@@ -26,13 +26,13 @@ DEVICE = sa.func.trim(
 
 def _latest(table: sa.Table) -> sa.ColumnElement[bool]:
     own = table.alias()
-    newest = sa.select(sa.func.max(own.c.id)).where(own.c.image_id == images.c.id)
+    newest = sa.select(sa.func.max(unindexed(own.c.id))).where(own.c.image_id == images.c.id)
     return table.c.id == newest.correlate(images).scalar_subquery()
 
 
 _corrected = sa.exists().where(
     events.c.image_id == images.c.id,
-    events.c.kind + "" == Event.CORRECTED,  # as an expression, so that the image's index is used
+    unindexed(events.c.kind) == Event.CORRECTED,
     events.c.detail["decision"].as_integer() == decisions.c.id,
 )
 _review = sa.case(

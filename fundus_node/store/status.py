@@ -17,6 +17,7 @@ from fundus_node.store.schema import (
     images,
     jobs,
     now,
+    unindexed,
 )
 
 _RECENT = timedelta(minutes=15)
@@ -65,7 +66,8 @@ def delivery_failures(database: Database) -> dict[str, Failures]:
 def outcomes_last_day(database: Database) -> Counter[tuple[str, str, str]]:
     """Of live images' first analyses, by AE title, device and outcome."""
     key = (
-        *images.c["calling_ae_title", "manufacturer", "model", "serial_number"],
+        unindexed(images.c.calling_ae_title),
+        *images.c["manufacturer", "model", "serial_number"],
         analyses.c.outcome,
     )
     query = sa.select(sa.func.count(), *key).select_from(images.join(analyses)).group_by(*key)
@@ -106,6 +108,11 @@ def recent_seconds(database: Database) -> dict[str, list[float]]:
 
 
 def _live_within(window: timedelta) -> sa.ColumnElement[bool]:
+    # Bounded at both ends, or SQLite takes the window for a quarter of all images.
     earlier = analyses.alias()
     repeated = sa.exists().where(earlier.c.image_id == images.c.id, earlier.c.id < analyses.c.id)
-    return (images.c.received_at > now() - window) & (images.c.origin == "live") & ~repeated
+    return (
+        images.c.received_at.between(now() - window, now() + window)
+        & (images.c.origin == "live")
+        & ~repeated
+    )

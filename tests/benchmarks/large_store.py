@@ -27,7 +27,7 @@ def fill(config, count, days=365):
     """Twelve devices; one image in 199 flagged, and one flag in five still open."""
     with open_store(config, create=True) as database, database.write() as connection:
         ago = f"({count} - n) * {days * 86400 / count:.6f}"
-        moment = f"strftime('%Y-%m-%d %H:%M:%f', 'now', -{ago} || ' seconds') || '000'"
+        moment = f"strftime('%Y-%m-%d %H:%M:%f', 'now', (-{ago}) || ' seconds') || '000'"
         if connection.dialect.name == "postgresql":
             moment = f"now() - {ago} * interval '1 second'"
         _insert(
@@ -54,7 +54,7 @@ def fill(config, count, days=365):
             flagged="id % 199 = 0",
             tagged_side="'L'",
             detected_side="CASE WHEN id % 199 = 0 THEN 'R' ELSE 'L' END",
-            refer="id % 10 = 0",
+            refer=f"CASE WHEN {_OUTCOME} = 'match' THEN id % 10 = 0 END",
             **dict.fromkeys(("glaucoma_score", "refer_threshold", "vcdr"), "0.3"),
         )
         each = {"image_id": "image_id", "analysis_id": "id"}
