@@ -38,6 +38,7 @@ def test_services_classes_and_syntaxes():
         *sr.SR_CLASSES,
         uid.SecondaryCaptureImageStorage,
         uid.EncapsulatedPDFStorage,
+        uid.KeyObjectSelectionDocumentStorage,
     ]
 
 

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 import skimage.data
 
+import fundus_node
 from fundus_node.errors import BundleError, ConfigError
 from fundus_node.training import stress
 from fundus_node.verdict import judge
 from fundus_node.vision import engines
 from fundus_node.vision.bundle import DEFAULT_BUNDLE, Bundle
 from fundus_node.vision.examiner import Examiner
-from tests.peers import SAMPLES
+from tests.peers import ROOT, SAMPLES
 from tests.photographs import retina
 
 BUNDLE = Bundle.open()
@@ -131,3 +132,13 @@ def test_a_damaged_or_newer_bundle_is_refused(tmp_path):
     (folder / "bundle.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(BundleError, match="newer fundus-node"):
         Bundle.open(folder)
+
+
+def test_a_bundle_of_the_first_format_still_serves(tmp_path):
+    """Only its manifest is kept. The weights have the same layers as today's, and are large."""
+    folder = shutil.copytree(DEFAULT_BUNDLE, tmp_path / "bundle")
+    manifest = json.loads((ROOT / "tests" / "bundles" / "1" / "bundle.json").read_text())
+    (folder / "bundle.json").write_text(json.dumps(manifest | {"sha256": BUNDLE.hashes}))
+    found = fundus_node.analyze(SAMPLES / "wrongly_tagged.dcm", model_dir=folder)
+    assert (found.outcome, found.refer_threshold) == ("mismatch", manifest["thresholds"]["refer"])
+    assert found.model_version == manifest["version"]

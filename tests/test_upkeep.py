@@ -167,10 +167,10 @@ def test_a_released_store_opens_whole_and_its_work_resumes(stored, tmp_path, dat
         node.cli("audit", "list", "--format", "jsonl", env=os.environ | {"TZ": "UTC"}).stdout
     )
     assert [{key: record[key] for key in expected[0]} for record in listed] == expected
+    unsent = {delivery["sop_instance_uid"] for delivery in node.query(queries.undelivered)}
     with storescp(tmp_path / "pacs", port) as received, node:
         records = node.settled()
         assert [record["outcome"] for record in records[len(expected) :]] == ["match"]
         node.cli("audit", "verify")
-        assert {report.SOPInstanceUID for report in received()} == {
-            r["sr_uid"] for r in records
-        } - {None}
+        assert {sent.SOPInstanceUID for sent in received()} == unsent | {records[-1]["sr_uid"]}
+        assert unsent >= {record["sr_uid"] for record in expected} - {None}

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize, special
 
 from fundus_node.training.cases import Case
-from fundus_node.training.stress import FRAMINGS
+from fundus_node.training.stress import DIM, FRAMINGS
 from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.preprocess import Floats
 
@@ -18,22 +18,21 @@ _LEAST_ILL, _LEAST_HEALTHY = 5, 20  # with fewer, the threshold would be chance
 
 
 def calibrate_side(cases: Sequence[Case], bundle: Bundle) -> Bundle:
-    """Harder framings are among the evidence, since that is where the two networks differ."""
+    """Harder copies are among the evidence, since that is where the two networks differ."""
     evidence = [
-        (reading.field_side, reading.usable_disc_side, case.row.side == "L")
+        (*reading.side_evidence, case.row.side == "L")
         for case in cases
         if case.row.side and case.row.view == "whole" and case.reading
-        for condition in (None, *(FRAMINGS if case.stressed else ()))
+        for condition in (None, *((*FRAMINGS, DIM) if case.stressed else ()))
         if case.verdict(bundle, condition).p_left is not None
         for reading in [case.stressed[condition] if condition else case.reading]
     ]
     if not evidence:
         return bundle
     table = np.array(evidence)
-    field, disc = _logistic(table[:, :2], table[:, 2], (0.5, 0.5), _WRONG_SIDE_LABELS)
-    return replace(
-        bundle, calibration=replace(bundle.calibration, side_from_field=field, side_from_disc=disc)
-    )
+    field, disc, dark = _logistic(table[:, :3], table[:, 3], (0.5, 0.5, 0), _WRONG_SIDE_LABELS)
+    weights = {"side_from_field": field, "side_from_disc": disc, "side_when_dark": dark}
+    return replace(bundle, calibration=replace(bundle.calibration, **weights))
 
 
 def calibrate_glaucoma(cases: Sequence[Case], bundle: Bundle) -> Bundle:

@@ -7,7 +7,8 @@ import numpy as np
 
 from fundus_node.vision.preprocess import Image, Square, circle, cut, find_field
 
-MIRROR = "mirrored"
+MIRROR, DIM = "mirrored", "dim and compressed"
+_DIM_LEVEL = 22  # the mean of the brightest channel
 FRAMINGS = ("disc-centred", "nasal", "30 degree field")
 
 
@@ -35,6 +36,10 @@ def copies(image: Image, disc: Square, left: bool) -> Iterator[tuple[str, Image]
         yield f"rotated {degrees:+} degrees", cv2.warpAffine(square, turn, (size, size))
     encoded = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 60])[1]
     yield "JPEG quality 60", np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
+    level = max(cv2.mean(square, circle(size, 1.0))[:3])
+    dimmed = cv2.convertScaleAbs(square, alpha=_DIM_LEVEL / max(level, _DIM_LEVEL))
+    encoded = cv2.imencode(".webp", dimmed[..., ::-1], [cv2.IMWRITE_WEBP_QUALITY, 75])[1]
+    yield DIM, np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
     padded = np.pad(square, ((size // 16,) * 2, (size // 6,) * 2, (0, 0)))
     yield "grey surround", np.where(padded.any(axis=2, keepdims=True), padded, np.uint8(96))
     labelled, scale = image.copy(), len(image) / 500

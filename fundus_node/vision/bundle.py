@@ -12,7 +12,7 @@ from fundus_node.verdict import Thresholds
 from fundus_node.vision.preprocess import Preprocessing
 
 DEFAULT_BUNDLE = Path(__file__).parent / "default_bundle"
-FORMAT = 2  # the newest that can be read; 1 has no classifiers
+FORMAT = 2
 _MANIFEST = "bundle.json"
 
 
@@ -22,9 +22,14 @@ class Calibration:
 
     side_from_field: float = 1.0
     side_from_disc: float = 0.0
+    side_when_dark: float = 0.0
     glaucoma_from_logit: float = 1.0
     glaucoma_from_vcdr: float = 0.0
     glaucoma_offset: float = 0.0
+
+    @property
+    def side_weights(self) -> tuple[float, float, float]:
+        return self.side_from_field, self.side_from_disc, self.side_when_dark
 
 
 @dataclass(frozen=True)
@@ -94,17 +99,15 @@ class Bundle:
 def seal(bundle: Bundle) -> Bundle:
     """Write the manifest for the weights now in the folder. The version names all that counts."""
     folder = bundle.folder
-    content: dict[str, Any] = {
+    content = {
         "preprocessing": asdict(bundle.preprocessing),
         "calibration": asdict(bundle.calibration),
         "thresholds": asdict(bundle.thresholds),
         "sha256": {n: hashlib.sha256((folder / n).read_bytes()).hexdigest() for n in bundle.files},
+        "classifiers": {task: asdict(c) for task, c in bundle.classifiers.items()},
     }
-    if bundle.classifiers:
-        content["classifiers"] = {task: asdict(c) for task, c in bundle.classifiers.items()}
     digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:8]
     version = f"{max(network['date'] for network in bundle.training.values())}-{digest}"
-    needed = FORMAT if bundle.classifiers else 1
-    manifest = {"format": needed, "version": version, **content, "training": bundle.training}
+    manifest = {"format": FORMAT, "version": version, **content, "training": bundle.training}
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     return Bundle.open(folder)

@@ -43,12 +43,18 @@ class Reading:
         return float(self.glaucoma_map.mean())
 
     @property
-    def usable_disc_side(self) -> float:
-        """The disc's opinion counts only as far as there is a disc to see."""
-        return self.disc_side * (1 - sigmoid(self.gate[Gate.POOR]))
+    def side_evidence(self) -> tuple[float, float, float]:
+        """In the order of the calibration's weights.
+
+        The disc's opinion counts only as far as there is a disc to see. Where darkness alone is
+        the reason, the vessels are still there, and the field's opinion can count for more.
+        """
+        poor = sigmoid(self.gate[Gate.POOR])
+        dark = math.exp(self.gate[Gate.DARK] - np.logaddexp.reduce(self.gate[FAULTS]))
+        return self.field_side, self.disc_side * (1 - poor), self.field_side * poor * dark
 
     def findings(self, by: Calibration) -> Findings:
-        side = by.side_from_field * self.field_side + by.side_from_disc * self.usable_disc_side
+        side = float(np.dot(by.side_weights, self.side_evidence))
         glaucoma = by.glaucoma_from_logit * self.glaucoma + by.glaucoma_offset
         # A featureless picture shows no disc either, but that tells the photographer nothing.
         faults = self.gate[FAULTS][: -1 if self.gate[Gate.FEATURELESS] > 0 else None]
