@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import PIL.Image
 
 from fundus_node.analysis import Analyzer, Request, failure, time_limit, usable_cores
+from fundus_node.memory import keep_freed_memory
 from fundus_node.verdict import Frame
 from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.engines import Device
@@ -149,6 +150,7 @@ def _serve_gpu(device: Device, bundle: Bundle) -> None:
 
 def _start(models: Models, task: Task[Any, Any]) -> None:
     global _worker
+    keep_freed_memory()
     _follow_parent()
     try:
         _worker = (Analyzer(models.bundle, models.device, models.overrides), task)

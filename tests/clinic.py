@@ -36,8 +36,10 @@ class Clinic:
         header, content = read_header(dataset), as_bytes(dataset)
         file = self._spool.add(digest := digest_of(content), content)
         syntax = dataset.file_meta.TransferSyntaxUID
-        arrival = arrivals.Arrival(header, digest, file, syntax, "CAMERA1", "127.0.0.1", False)
-        arrivals.record(self.database, arrival, pass_on_to)
+        arrival = arrivals.Arrival(
+            header, digest, file, syntax, "CAMERA1", "127.0.0.1", False, pass_on_to
+        )
+        arrivals.record(self.database, [arrival])
         (job,) = jobs.claim(self.database, "worker", 1)
         tags = (SideTag("Image Laterality", Side(dataset.ImageLaterality)),)
         found = Findings(0, float(seen == "-"), 0, Fault.DARK, _P_LEFT[seen], score, 0.4)

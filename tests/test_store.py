@@ -39,9 +39,16 @@ def database(tmp_path, database_line):
 
 def arrive(database, uid, content="a", pass_on_to=()):
     arrival = arrivals.Arrival(
-        replace(HEADER, sop_instance_uid=uid), content, uid, "1.2", "CAMERA", "127.0.0.1", False
+        replace(HEADER, sop_instance_uid=uid),
+        content,
+        uid,
+        "1.2",
+        "CAMERA",
+        "127.0.0.1",
+        False,
+        pass_on_to,
     )
-    return arrivals.record(database, arrival, pass_on_to)[1]
+    return arrivals.record(database, [arrival])[0][1]
 
 
 def finish(database, job):

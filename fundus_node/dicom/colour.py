@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from fundus_node.corners import corner_colour
 from fundus_node.dicom import limits
 from fundus_node.errors import UnreadableError
 
@@ -53,15 +54,10 @@ def to_rgb(samples: Pixels, bits: int, claim: Claim) -> Pixels:
         return cv2.cvtColor(samples, cv2.COLOR_GRAY2RGB)
     if samples.shape[2] != 3:
         raise UnreadableError(f"{samples.shape[2]} samples per pixel are neither grey nor colour")
-    first, second, third = surround(samples)
+    first, second, third = corner_colour(samples)
     ybr = claim.ybr
     if first < 64 and (abs(second - 128) < 6 and abs(third - 128) < 6):
         ybr = True
     elif max(first, second, third) < 64:
         ybr = False
     return cv2.cvtColor(samples[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB) if ybr else samples
-
-
-def surround(samples: Pixels) -> Pixels:
-    ends = (slice(None, 4), slice(-4, None))
-    return np.median(np.concatenate([samples[r, c].reshape(-1, 3) for r in ends for c in ends]), 0)

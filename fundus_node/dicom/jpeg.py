@@ -8,6 +8,7 @@ import imagecodecs
 import numpy as np
 import simplejpeg
 
+from fundus_node.corners import corner_colour
 from fundus_node.dicom import colour, limits
 from fundus_node.dicom.colour import Claim, Pixels
 from fundus_node.errors import UnreadableError
@@ -43,7 +44,7 @@ def decode(stream: bytes, claim: Claim) -> Pixels:
         if frame.process == _LOSSLESS or frame.bits != 8:
             return _decode_samples(frame, claim)
         rgb = _decode_reduced(frame)
-        red, green, blue = colour.surround(rgb)
+        red, green, blue = corner_colour(rgb)
         if (max(red, blue) < 40 and green > 110) or (
             red < 40 and abs(green - 128) + abs(blue - 128) < 12
         ):

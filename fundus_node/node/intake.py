@@ -1,5 +1,8 @@
 """Take in one object: answer success only once its file and its job are durable."""
 
+import threading
+from collections import deque
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 from fundus_node.config import Config, Content
@@ -11,6 +14,7 @@ from fundus_node.errors import UnreadableError
 from fundus_node.node.logs import describe, log
 from fundus_node.node.signals import Bells
 from fundus_node.store import arrivals, trail
+from fundus_node.store.arrivals import Arrival
 from fundus_node.store.database import Database
 from fundus_node.store.spool import RESERVE_BYTES, Spool, digest_of
 
@@ -38,6 +42,8 @@ class Intake:
         self._database = database
         self._spool = Spool(config.data_dir)
         self._bells = bells
+        self._waiting: deque[tuple[Arrival, Future[tuple[int, trail.Event]]]] = deque()
+        self._committing = threading.Lock()
         self._pass_on_to = [d.name for d in config.destinations if Content.ORIGINAL in d.send]
 
     def store(self, arrived: Object) -> tuple[int, str]:
@@ -69,16 +75,30 @@ class Intake:
         digest = digest_of(body)
         meta = file_meta(header.sop_class_uid, header.sop_instance_uid, syntax)
         file = self._spool.add(digest, meta, body, reserve=RESERVE_BYTES)
-        arrival = arrivals.Arrival(
-            header, digest, file, syntax, arrived.calling, arrived.address, arrived.mirrored
-        )
         # Our own results, passed on, could circle between node and PACS for ever.
         pass_on_to = [] if self._pass_on_to and scope.is_own(dataset) else self._pass_on_to
-        image_id, what = arrivals.record(self._database, arrival, pass_on_to)
+        sender = (arrived.calling, arrived.address, arrived.mirrored)
+        image_id, what = self._commit(Arrival(header, digest, file, syntax, *sender, pass_on_to))
         self._bells.new_job()
         if pass_on_to:
             self._bells.new_delivery()
         log.info(str(what), image=image_id, source=arrived.calling)
+
+    def _commit(self, arrival: Arrival) -> tuple[int, trail.Event]:
+        """What arrives from other senders during one commit shares the next."""
+        own: Future[tuple[int, trail.Event]] = Future()
+        self._waiting.append((arrival, own))
+        with self._committing:
+            if not own.done():
+                group = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                try:
+                    recorded = arrivals.record(self._database, [one for one, _ in group])
+                    for (_, future), result in zip(group, recorded, strict=True):
+                        future.set_result(result)
+                except Exception as error:
+                    for _, future in group:
+                        future.set_exception(error)
+        return own.result()
 
 
 def _check(header: Header, announced_class: str) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 
 from fundus_node.analysis import Analyzer, usable_cores
 from fundus_node.config import Config
+from fundus_node.memory import keep_freed_memory
 from fundus_node.node import chores
 from fundus_node.node.forwarder import forward
 from fundus_node.node.logs import describe, log
@@ -78,6 +79,7 @@ def _worker(
     def gpu_failed(error: Exception) -> None:
         log.error("the GPU failed; the CPU takes over", error=describe(error))
 
+    keep_freed_memory()
     overrides = config.thresholds.model_dump(exclude_none=True)
     analyzer = Analyzer(bundle, device, overrides, gpu_failed)
     duty.ready()

@@ -12,7 +12,7 @@ from fundus_node.store.database import Database, lock
 from fundus_node.store.notices import Notice, announce
 from fundus_node.store.outbox import Priority
 from fundus_node.store.schema import HEADER_COLUMNS, backfill_wanted, images, jobs, now
-from fundus_node.store.trail import Event, note
+from fundus_node.store.trail import Event
 
 _UID = sa.bindparam("uid", type_=sa.Text)
 _KNOWN = sa.select(images.c.id, images.c.sha256).where(images.c.sop_instance_uid == _UID)
@@ -34,51 +34,55 @@ class Arrival:
     calling_ae_title: str
     calling_address: str
     mirrored: bool
+    pass_on_to: Sequence[str] = ()
 
 
-def record(database: Database, arrival: Arrival, pass_on_to: Sequence[str]) -> tuple[int, Event]:
-    """Return the image's id, and whether it is new, a revision or a duplicate."""
-    header = arrival.header
-    uid = {"uid": header.sop_instance_uid}
+def record(database: Database, arrivals: Sequence[Arrival]) -> list[tuple[int, Event]]:
+    """Return each image's id, and whether it is new, a revision or a duplicate."""
     with database.write() as connection:
-        lock(connection, header.sop_instance_uid)
-        known = {row.sha256: row.id for row in connection.execute(_KNOWN, uid)}
-        backfill_sends = connection.scalar(_WANTED, uid)
-        if image_id := known.get(arrival.sha256):
-            connection.execute(
-                images.update().where(images.c.id == image_id).values(purged_at=None)
-            )
-            note(connection, Event.DUPLICATE, image_id, calling_ae_title=arrival.calling_ae_title)
-            return image_id, Event.DUPLICATE
+        for uid in sorted(arrival.header.sop_instance_uid for arrival in arrivals):
+            lock(connection, uid)
+        entries = [_add(connection, arrival) for arrival in arrivals]
+        trail.append(connection, entries)
+    return [(entry["image_id"], entry["kind"]) for entry in entries]
 
-        live = backfill_sends is None
-        image = {name: getattr(header, name)[:_LONGEST_VALUE] for name in HEADER_COLUMNS} | {
-            "received_at": now(),
-            "revision": len(known) + 1,
-            "sha256": arrival.sha256,
-            "file": arrival.file,
-            "transfer_syntax_uid": arrival.transfer_syntax_uid,
-            "calling_ae_title": arrival.calling_ae_title,
-            "calling_address": arrival.calling_address,
-            "origin": "live" if live else "backfill",
-            "mirrored": arrival.mirrored,
-        }
-        seals = [trail.add(connection, images, image)]
-        image_id = seals[0].id
-        priority = Priority.LIVE if live else Priority.BACKGROUND
-        job = {"image_id": image_id, "priority": priority, "attempts": 0, "queued_at": now()}
-        connection.execute(_ADD_JOB, job | {"send_results": live or backfill_sends})
-        announce(connection, Notice.JOB)
-        if live and pass_on_to:
-            original = outbox.Outgoing(
-                Content.ORIGINAL,
-                header.sop_class_uid,
-                header.sop_instance_uid,
-                arrival.transfer_syntax_uid,
-                file=arrival.file,
-            )
-            origin = outbox.Origin(image_id)
-            seals.append(outbox.add(connection, original, pass_on_to, origin, priority))
-        event = Event.REVISED if known else Event.RECEIVED
-        note(connection, event, image_id, seals, revision=len(known) + 1, sha256=arrival.sha256)
-    return image_id, event
+
+def _add(connection: sa.Connection, arrival: Arrival) -> trail.Entry:
+    header, pass_on_to = arrival.header, arrival.pass_on_to
+    uid = {"uid": header.sop_instance_uid}
+    known = {row.sha256: row.id for row in connection.execute(_KNOWN, uid)}
+    backfill_sends = connection.scalar(_WANTED, uid)
+    if image_id := known.get(arrival.sha256):
+        connection.execute(images.update().where(images.c.id == image_id).values(purged_at=None))
+        return trail.entry(Event.DUPLICATE, image_id, calling_ae_title=arrival.calling_ae_title)
+
+    live = backfill_sends is None
+    image = {name: getattr(header, name)[:_LONGEST_VALUE] for name in HEADER_COLUMNS} | {
+        "received_at": now(),
+        "revision": len(known) + 1,
+        "sha256": arrival.sha256,
+        "file": arrival.file,
+        "transfer_syntax_uid": arrival.transfer_syntax_uid,
+        "calling_ae_title": arrival.calling_ae_title,
+        "calling_address": arrival.calling_address,
+        "origin": "live" if live else "backfill",
+        "mirrored": arrival.mirrored,
+    }
+    seals = [trail.add(connection, images, image)]
+    image_id = seals[0].id
+    priority = Priority.LIVE if live else Priority.BACKGROUND
+    job = {"image_id": image_id, "priority": priority, "attempts": 0, "queued_at": now()}
+    connection.execute(_ADD_JOB, job | {"send_results": live or backfill_sends})
+    announce(connection, Notice.JOB)
+    if live and pass_on_to:
+        original = outbox.Outgoing(
+            Content.ORIGINAL,
+            header.sop_class_uid,
+            header.sop_instance_uid,
+            arrival.transfer_syntax_uid,
+            file=arrival.file,
+        )
+        origin = outbox.Origin(image_id)
+        seals.append(outbox.add(connection, original, pass_on_to, origin, priority))
+    event = Event.REVISED if known else Event.RECEIVED
+    return trail.entry(event, image_id, seals, revision=len(known) + 1, sha256=arrival.sha256)

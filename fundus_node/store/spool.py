@@ -12,6 +12,7 @@ from fundus_node.errors import StoreError
 
 RESERVE_BYTES = 256 << 20  # kept free, so that the work already accepted can finish
 _ABANDONED_SECONDS = 3600
+_CACHED_BYTES = 8 << 20  # for more, fresh pages of cache cost more than reading the file back
 
 
 class Spool:
@@ -61,6 +62,8 @@ class Spool:
                     file.writelines(parts)
                     file.flush()
                     os.fsync(descriptor)
+                    if file.tell() > _CACHED_BYTES and hasattr(os, "posix_fadvise"):
+                        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
                 Path(unfinished).replace(self.path(name))
             finally:
                 Path(unfinished).unlink(missing_ok=True)

@@ -36,7 +36,7 @@ class Engine(Protocol):
 
 
 class LiteRtEngine:
-    """One thread and one image at a time: more cores are better spent on more processes."""
+    """One thread: more cores are better spent on more processes."""
 
     def __init__(self, bundle: Bundle) -> None:
         from ai_edge_litert.interpreter import Interpreter
@@ -130,7 +130,7 @@ class Device:
     @property
     def batch(self) -> int:
         """How many images one process decodes before it asks the networks."""
-        return 8 if self.gpu else 1
+        return 8 if self.gpu else 4  # on a CPU too, since each stage then stays in its caches
 
     def engine(self, bundle: Bundle, on_gpu_failure: Callable[[Exception], None] | None) -> Engine:
         if not self.gpu:

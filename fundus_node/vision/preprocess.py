@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from fundus_node.corners import corner_colour
+
 Image = NDArray[Any]  # height x width x RGB, uint8
 Floats = NDArray[Any]
 
@@ -79,16 +81,12 @@ def find_field(image: Image) -> Field:
 
 
 def _distance_from_surround(small: Image) -> Image:
-    corners = np.concatenate([small[r, c].reshape(-1, 3) for r in _ENDS for c in _ENDS])
-    surround = np.median(corners, axis=0)
+    surround = corner_colour(small)
     if np.ptp(surround) > 12:  # coloured corners are retina: the field fills the frame
         surround = np.zeros(3)
     red, green, blue = cv2.split(cv2.absdiff(small, np.array([[*surround, 0.0]]).T))
     # Black is never field, also where it lies between the field and a grey frame.
     return cv2.min(cv2.max(red, cv2.max(green, blue)), _brightest_channel(small))
-
-
-_ENDS = (slice(None, 4), slice(-4, None))
 
 
 def _brightest_channel(image: Image) -> Image:
@@ -115,12 +113,8 @@ def cut(image: Image, field: Field, square: Square, size: int) -> Image:
 
 
 def _resized(part: Image, width: int, height: int, scale: float) -> Image:
-    while (
-        scale < 1 / 3 and min(part.shape[:2]) > 1
-    ):  # OpenCV halves ten times faster than it scales
-        rows, columns = (n // 2 for n in part.shape[:2])
-        even = part[: 2 * rows, : 2 * columns]
-        part, scale = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA), 2 * scale
+    if 1 / 6 < scale < 0.4:  # OpenCV averages areas several times faster when it only has to halve
+        part = cv2.resize(part, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
     how = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
     return cv2.resize(part, (width, height), interpolation=how)
 

@@ -12,6 +12,7 @@ import simplejpeg
 
 from fundus_node.analysis import usable_cores
 from fundus_node.dicom import colour
+from fundus_node.memory import keep_freed_memory
 from fundus_node.vision import paper_inputs
 from fundus_node.vision.bundle import Bundle
 from fundus_node.vision.engines import LiteRtEngine
@@ -66,6 +67,7 @@ def floor(workload):
 
 
 def _floor(streams):
+    keep_freed_memory()
     engine, blank = LiteRtEngine(Bundle.open()), [np.zeros((224, 224, 3), np.float32)]
     rounds, spent = max(200 // len(streams), 1), np.zeros(2)
     for stream in streams * rounds:
