@@ -82,6 +82,7 @@ def _worker(
     keep_freed_memory()
     overrides = config.thresholds.model_dump(exclude_none=True)
     analyzer = Analyzer(bundle, device, overrides, gpu_failed)
+    analyzer.examiner.warm_up()
     duty.ready()
     Worker(config, duty.database, analyzer, bells, duty.owner).run(duty.stop, bell)
 

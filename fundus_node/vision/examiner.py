@@ -120,6 +120,10 @@ class Examiner:
         centre = replace(square, side=square.side * classifier.size / paper_inputs.DISC_SIZE)
         return replace(reading, glaucoma_map=levelled, scored=centre, votes=votes)
 
+    def warm_up(self) -> None:
+        """The first photograph would otherwise take ten times as long as the rest."""
+        self.read([np.zeros((1200, 1600, 3), np.uint8)])
+
     def _subject(self, image: Image) -> _Subject:
         field = preprocess.find_field(image)
         picture = preprocess.field_picture(image, field, self._settings)

@@ -146,5 +146,7 @@ def disc_input(picture: Image) -> Floats:
     """Remove colour cast and contrast, which tell cameras apart better than they do eyes."""
     inside = _brightest_channel(picture)
     mean, deviation = cv2.meanStdDev(picture, mask=inside)
-    centred = cv2.subtract(picture, np.vstack([mean, [0.0]]), mask=inside, dtype=cv2.CV_32F)
-    return centred * np.float32(1 / (np.sqrt(np.mean(deviation**2)) + 1))
+    rows = picture.reshape(len(picture), -1).astype(np.float32)  # NumPy is quick along long rows
+    rows -= np.tile(mean[:, 0].astype(np.float32), picture.shape[1])
+    rows *= np.float32(1 / (np.sqrt(np.mean(deviation**2)) + 1))
+    return cv2.copyTo(rows.reshape(picture.shape), inside)
