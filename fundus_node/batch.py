@@ -1,5 +1,6 @@
 """Analyse many files on all cores. A file that crashes its process costs only itself."""
 
+import gc
 import hashlib
 import multiprocessing
 import os
@@ -95,6 +96,7 @@ def in_parallel(
     crashed: Callable[[Item], Result],
 ) -> Iterator[Result]:
     """One result for each item, in order."""
+    gc.freeze()  # so that no child's collector walks what it inherits
     with models.device.shared() as device, ExitStack() as stack:
         if device.gpu and items:
             gpu = _FORK.Process(target=_serve_gpu, args=(device, models.bundle))

@@ -75,12 +75,25 @@ def test_a_suspected_mirror_holds_that_device_s_reports_until_someone_says_no(op
         clinic.visit("LR RL", StationName="mirror")
     clinic.visit("LL", StationName="other")
     assert (troubles(clinic), len(clinic.deliver())) == ([Trouble.MIRROR], 1)
+    with pytest.raises(ReviewError, match="decide its alert first"):
+        clinic.decide("tag_wrong", 1)
     with pytest.raises(ReviewError, match="whether the device mirrors"):
         alerts.close(clinic.database, 1, "tester")
     alerts.close(clinic.database, 1, "tester", mirrors=False)
     assert len(clinic.deliver()) == 12
     with pytest.raises(ReviewError, match="already"):
         alerts.close(clinic.database, 1, "another", mirrors=True)
+
+
+def test_a_confirmed_mirror_leaves_nothing_held_that_will_not_be_replaced(open_clinic):
+    clinic = open_clinic(destination(1))
+    for eyes in ("LL", *["LR RL"] * 4):
+        clinic.visit(eyes)
+    # As if the first image had been analysed only after the alert was raised.
+    clinic.sql("UPDATE deliveries SET state = 'held', held_for = 'alert 1' WHERE id = 1")
+    alerts.close(clinic.database, 1, "tester", mirrors=True)
+    held = clinic.sql("SELECT image FROM report_deliveries WHERE state = 'held' ORDER BY image")
+    assert held == clinic.sql("SELECT image_id FROM jobs ORDER BY image_id") != []
 
 
 def test_a_confirmed_mirror_is_turned_back_from_its_first_photograph_on(tmp_path):

@@ -33,6 +33,10 @@ def decide(
         if choice is Choice.UNDO and dossier.review in (None, Review.OPEN):
             raise ReviewError(f"image {image_id} has no decision to undo")
         decision = review.decide(dossier.verdict, choice, user)
+        if decision.state is Review.CONFIRMED and dossier.mirror_suspected:
+            raise ReviewError(
+                "this device may mirror, which makes a right tag look wrong; decide its alert first"
+            )
         rulings.append(Ruling(dossier, decision, _what_follows(config, dossier, decision)))
     decisions.record(database, rulings)
     return [ruling.decision for ruling in rulings]

@@ -1,6 +1,7 @@
 """Start the node's processes, replace any that dies, and stop them all."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import time
@@ -60,6 +61,7 @@ class Supervisor:
 
     def run(self, roles: Sequence[Role], ready: Callable[[], None]) -> None:
         stop = Stop()
+        gc.freeze()  # or each child's collector would touch, and so copy, all that it shares
         try:
             for role in roles:
                 self._children.append(self._start(role))

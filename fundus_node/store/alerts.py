@@ -78,10 +78,6 @@ def of_device(connection: Connection, device: str) -> Record:
     return Record(_read(connection, _OF_DEVICE, device=device))
 
 
-def mirrors(connection: Connection, device: str, image_id: int) -> bool:
-    return of_device(connection, device).mirrors(image_id)
-
-
 def suspicion(
     connection: Connection, device: str, record: Record, trouble: Trouble
 ) -> Suspicion | None:
@@ -135,8 +131,8 @@ def close(database: Database, alert_id: int, user: str, *, mirrors: bool | None 
         seal = trail.add(connection, alert_decisions, row)
         if mirrors:
             _analyse_again(connection, alert)
-        else:
-            outbox.release(connection, outbox.for_alert(alert_id))
+        turned = _since(alert.device, alert.first_image_id) if mirrors else None
+        outbox.release(connection, outbox.for_alert(alert_id), but_for=turned)
         trail.note(connection, Event.ALERT_CLOSED, None, [seal], user=user, mirrors=mirrors)
     return alert
 

@@ -16,6 +16,7 @@ from fundus_node.store.database import Database
 from fundus_node.store.outbox import State
 from fundus_node.store.schema import analyses, decisions, deliveries, documents, images, standings
 from fundus_node.verdict import Frame, Outcome, Side, SideTag, Verdict
+from fundus_node.watch import Trouble
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Dossier:
     analysis_id: int
     file: str | None  # none once purged
     mirrored: bool
+    mirror_suspected: bool  # of its device
     verdict: Verdict
     frames: tuple[Frame, ...]
     model_version: str
@@ -81,12 +83,14 @@ def read(database: Database, image_id: int) -> Dossier:
         if (row := connection.execute(query).first()) is None:
             raise NotFoundError(f"there is no analysed image {image_id}")
         verdicts = [verdict_of(values) for values in row.frames or [row._mapping]]
+        device = alerts.of_device(connection, row.device)
         return Dossier(
             image_id,
             version_of(row.id, row.decision_id),
             row.id,
             None if row.purged_at else row.file,
-            row.mirrored != alerts.mirrors(connection, row.device, image_id),
+            row.mirrored != device.mirrors(image_id),
+            device.open(Trouble.MIRROR) is not None,
             verdict_of(row._mapping),
             tuple(Frame(n, _tags(verdict), verdict) for n, verdict in enumerate(verdicts, 1)),
             row.model_version,

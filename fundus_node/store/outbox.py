@@ -138,8 +138,14 @@ def hold_pending(connection: sa.Connection, image_ids: sa.Select[int], held_for:
     connection.execute(waiting.values(state=State.HELD, held_for=held_for, changed_at=now()))
 
 
-def release(connection: sa.Connection, held_for: str) -> None:
+def release(
+    connection: sa.Connection, held_for: str, but_for: sa.Select[int] | None = None
+) -> None:
+    """`but_for` gives the images whose results stay held."""
     held = deliveries.c.held_for == held_for
+    if but_for is not None:
+        kept = sa.select(documents.c.id).where(documents.c.image_id.in_(but_for))
+        held &= deliveries.c.document_id.not_in(kept)
     change = {"state": State.PENDING, "held_for": None, "changed_at": now()}
     if connection.execute(deliveries.update().where(held).values(change)).rowcount:
         announce(connection, Notice.DELIVERY)

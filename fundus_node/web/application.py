@@ -3,7 +3,6 @@
 import os
 import secrets
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from flask import Flask, Response, render_template
@@ -96,9 +95,9 @@ def _key(data_dir: Path) -> bytes:
     """Signs the cookies. It lies in data_dir, so that restarts and other hosts honour them."""
     file = data_dir / "console.key"
     if not file.exists():
-        with tempfile.NamedTemporaryFile(dir=data_dir) as new, suppress(FileExistsError):
+        with tempfile.NamedTemporaryFile(dir=data_dir, delete=False) as new:
             new.write(secrets.token_bytes(32))
             new.flush()
             os.fsync(new.fileno())
-            file.hardlink_to(new.name)
+        Path(new.name).replace(file)
     return file.read_bytes()

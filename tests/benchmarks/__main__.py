@@ -8,7 +8,7 @@ from pathlib import Path
 for variable in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "TCP_NODELAY"):
     os.environ.setdefault(variable, "1")  # the last is DCMTK's, and spares Orthanc 40 ms an image
 
-from tests.benchmarks import commands, intake, service, yardsticks  # noqa: E402
+from tests.benchmarks import commands, intake, service  # noqa: E402
 from tests.benchmarks.measuring import Workload  # noqa: E402
 
 PARTS = {
@@ -28,6 +28,5 @@ if not photographs:
     parser.error(f"{asked.folder} holds no JPEGs; try make bench CAMERA=folder")
 with tempfile.TemporaryDirectory() as scratch:
     workload = Workload(photographs, asked.images, Path(scratch))
-    workload.floor = yardsticks.floor(workload)
     for name in asked.only or PARTS:
         PARTS[name](workload)

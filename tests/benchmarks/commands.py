@@ -5,6 +5,7 @@ import time
 import fundus_node
 from fundus_node.analysis import usable_cores
 from tests.benchmarks.measuring import say, seconds
+from tests.benchmarks.yardsticks import with_floor
 from tests.peers import cli
 
 
@@ -14,11 +15,12 @@ def measure(workload):
     say(
         "analyze, one file", min(seconds(cli, "analyze", files[0]) for _ in range(3)), "s", most=1.5
     )
-    rate = len(files) / seconds(cli, "analyze", workload.folder)
+    spent, floor = with_floor(workload, lambda: seconds(cli, "analyze", workload.folder))
+    rate = len(files) / spent
     say("analyze, a folder, start-up included", rate, "images/s")
     say(
         "  against the floor on all cores",
-        1000 * usable_cores() / rate / workload.floor,
+        1000 * usable_cores() / rate / floor,
         "times",
         most=1.25,
     )

@@ -15,7 +15,7 @@ from tests.photographs import photograph, save
 
 class Workload:
     def __init__(self, photographs, count, scratch):
-        self.photographs, self.scratch, self.floor = photographs, scratch, None
+        self.photographs, self.scratch = photographs, scratch
         self.streams = [path.read_bytes() for path in photographs]
         objects = [photograph(stream, side=None) for stream in self.streams]
         self.folder, self.files = scratch / "camera", []

@@ -63,14 +63,18 @@ def measure(workload):
         waits = latencies(node, single)
         say("One image on an idle node: median", np.median(waits), "ms")
         say("One image on an idle node: p95", np.percentile(waits, 95), "ms", most=150)
-        with memory_samples(node) as memory:
-            rate, cpu = load(node, bulk)
+
+        def watched():
+            with memory_samples(node) as memory:
+                return *load(node, bulk), memory
+
+        (rate, cpu, memory), floor = yardsticks.with_floor(workload, watched)
     say("Camera to PACS, one sender", rate, "images/s")
     say("  against the baseline", rate / baseline, "times", least=25)
     for role in ("receiver", "worker", "forwarder"):
         say(f"  CPU of the {role}", cpu[role], "ms")
     say("  CPU of the whole node", sum(cpu.values()), "ms")
-    say("  against the floor", sum(cpu.values()) / workload.floor, "times", most=1.8)
+    say("  against the floor", sum(cpu.values()) / floor, "times", most=1.8)
     say("  peak memory", max(memory), "MB", most=600)
 
 

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -56,14 +55,19 @@ def _papers(files):
     return len(files) / seconds(judge, files)
 
 
-def floor(workload):
-    """Milliseconds of CPU for each image, with every core at it, as they are under load."""
+def with_floor(workload, work):
+    """`work`'s result, and the floor's milliseconds of CPU just before and after it.
+
+    Every core works on the floor at once, as they do under load.
+    """
     with ProcessPoolExecutor(usable_cores(), _FORK) as pool:
         costs = list(pool.map(_floor, [workload.streams] * usable_cores()))
-    decoding, networks = (statistics.mean(part) for part in zip(*costs, strict=True))
+        result = work()
+        costs += pool.map(_floor, [workload.streams] * usable_cores())
+    decoding, networks = np.mean(costs, axis=0)
     say("Floor: reduced-size decoding", decoding, "ms")
     say("Floor: both networks", networks, "ms")
-    return say("Floor", decoding + networks, "ms")
+    return result, decoding + networks
 
 
 def _floor(streams):
