@@ -1,3 +1,4 @@
+import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
@@ -129,3 +130,11 @@ def test_sqlite_s_work_grows_no_faster_than_the_store(tmp_path):
 
     with open_store(Node(tmp_path).config, create=True) as database:
         assert 5 * steps(0, 50) > steps(50, 200)
+
+
+def test_an_overlong_identifier_in_any_script_is_stored(database):
+    long = "".join(map(chr, random.Random(0).sample(range(0x20000, 0x2A000), 2000)))
+    names = ("patient_id", "accession_number", "manufacturer", "serial_number", "operator")
+    header = replace(HEADER, **dict.fromkeys(names, long))
+    arrivals.record(database, [arrivals.Arrival(header, "a", "a", "1.2", "A", "127.0.0.1", False)])
+    assert finish(database, *jobs.claim(database, "worker", 1))

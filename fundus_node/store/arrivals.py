@@ -22,7 +22,7 @@ _WANTED = (
     .returning(backfill_wanted.c.send_results)
 )
 _ADD_JOB = jobs.insert()
-_LONGEST_VALUE = 1024  # the file keeps the rest
+_LONGEST_VALUE = 600  # fits a PostgreSQL index in any script; the file keeps the rest
 
 
 @dataclass(frozen=True)
