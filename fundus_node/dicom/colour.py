@@ -13,7 +13,7 @@ from fundus_node.errors import UnreadableError
 
 Pixels = NDArray[Any]
 
-_ENOUGH = 560  # on the shorter side; the disc's crop then holds about as much as the network takes
+_ENOUGH = 480  # on the shorter side; the networks learned from fields of about 500 pixels
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from fundus_node.config import Config, Content
@@ -43,6 +43,7 @@ class Intake:
         self._spool = Spool(config.data_dir)
         self._bells = bells
         self._waiting: deque[tuple[Arrival, Future[tuple[int, trail.Event]]]] = deque()
+        self._hashers = ThreadPoolExecutor()
         self._committing = threading.Lock()
         self._pass_on_to = [d.name for d in config.destinations if Content.ORIGINAL in d.send]
 
@@ -72,13 +73,15 @@ class Intake:
             raise _RefusedError(NOT_UNDERSTOOD, str(error)) from None
         _check(header, arrived.announced_class)
 
-        digest = digest_of(body)
+        digest = self._hashers.submit(digest_of, body)  # while the disk works
         meta = file_meta(header.sop_class_uid, header.sop_instance_uid, syntax)
         file = self._spool.add(digest, meta, body, reserve=RESERVE_BYTES)
         # Our own results, passed on, could circle between node and PACS for ever.
         pass_on_to = [] if self._pass_on_to and scope.is_own(dataset) else self._pass_on_to
         sender = (arrived.calling, arrived.address, arrived.mirrored)
-        image_id, what = self._commit(Arrival(header, digest, file, syntax, *sender, pass_on_to))
+        image_id, what = self._commit(
+            Arrival(header, digest.result(), file, syntax, *sender, pass_on_to)
+        )
         self._bells.new_job()
         if pass_on_to:
             self._bells.new_delivery()

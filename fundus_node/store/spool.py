@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 from fundus_node.errors import StoreError
@@ -50,9 +51,8 @@ class Spool:
     def remove(self, name: str) -> None:
         self.path(name).unlink(missing_ok=True)
 
-    def add(self, digest: str, *parts: bytes | memoryview, reserve: int = 0) -> str:
-        """Write a file durably, and return its name."""
-        name = f"{digest[:2]}/{digest}.dcm"
+    def add(self, digest: str | Future[str], *parts: bytes | memoryview, reserve: int = 0) -> str:
+        """Write a file durably, and return its name. Its digest may still be under way."""
         try:
             if self.free_bytes() < reserve + sum(map(len, parts)):
                 raise StoreError("the spool's disk is nearly full")
@@ -64,6 +64,8 @@ class Spool:
                     os.fsync(descriptor)
                     if file.tell() > _CACHED_BYTES and hasattr(os, "posix_fadvise"):
                         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+                digest = digest.result() if isinstance(digest, Future) else digest
+                name = f"{digest[:2]}/{digest}.dcm"
                 Path(unfinished).replace(self.path(name))
             finally:
                 Path(unfinished).unlink(missing_ok=True)
