@@ -12,7 +12,7 @@ from fundus_node.review import Review
 from fundus_node.store import alerts, dossiers, jobs, notifications, outbox, standings, trail
 from fundus_node.store.database import Database, lock
 from fundus_node.store.jobs import Job
-from fundus_node.store.schema import analyses, images, now
+from fundus_node.store.schema import analyses, images, now, unindexed
 from fundus_node.store.schema import standings as standing
 from fundus_node.store.trail import Event, Seal
 from fundus_node.verdict import Frame, Verdict, frame_records
@@ -106,10 +106,9 @@ def _watch(
 
 def _case_is_open(connection: Connection, image_id: int) -> bool:
     study = sa.select(images.c.study_instance_uid).where(images.c.id == image_id).scalar_subquery()
-    others = sa.select(standing.c.review).join(images).where(images.c.id != image_id)
-    return (
-        Review.OPEN in connection.scalars(others.where(images.c.study_instance_uid == study)).all()
-    )
+    others = sa.select(images.c.id).join(standing).where(images.c.study_instance_uid == study)
+    others = others.where(images.c.id != image_id, unindexed(standing.c.review) == Review.OPEN)
+    return connection.scalar(others.limit(1)) is not None
 
 
 def _holds(config: Config, finding: Finding, history: alerts.Record) -> dict[str, str]:
