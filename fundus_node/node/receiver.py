@@ -112,16 +112,16 @@ class Receiver:
             answer = admit(self._config, calling, request.called_ae_title, address)
             with self._counted(None) as associations:
                 if isinstance(answer, Source) and associations <= most:
-                    self._converse(
-                        link, negotiation.accept(link, request), answer, calling, address
-                    )
-                    link.end(Pdu.RELEASED)
-                    return
-            if isinstance(answer, Source):
-                remedy = "raise dicom.max_associations, or have the sender close idle ones"
-                answer = Refusal(f"{most} associations are open already", remedy, (2, 3, 2))
-            self._record(calling, address, answer)
-            negotiation.reject(link, answer.rejection)
+                    contexts = negotiation.accept(link, request)
+                    self._converse(link, contexts, answer, calling, address)
+                elif isinstance(answer, Source):
+                    remedy = "raise dicom.max_associations, or have the sender close idle ones"
+                    answer = Refusal(f"{most} associations are open already", remedy, (2, 3, 2))
+            if isinstance(answer, Refusal):
+                self._record(calling, address, answer)
+                negotiation.reject(link, answer.rejection)
+            else:  # only now, so that the sender's next association finds this one's place free
+                link.end(Pdu.RELEASED)
         except OSError as error:
             if isinstance(error, ExcessError):
                 remedy = (
