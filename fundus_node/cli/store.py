@@ -63,10 +63,9 @@ def move_store(config: "Config", url: str) -> None:
 def reanalyze(config: "Config", since: datetime | None, failed: bool, send_results: bool) -> None:
     """Queue the held images that the present model has not seen. Earlier findings stay."""
     from fundus_node.store import jobs
-    from fundus_node.store.database import open_store
     from fundus_node.vision.bundle import Bundle
 
     version = Bundle.open(config.model_dir).version
-    with open_store(config, create=False) as database:
+    with options.store(config) as database:
         count = jobs.queue_again(database, version, since, failed, send_results)
     print(f"Queued for model {version}, behind live images: {count}")

@@ -136,7 +136,7 @@ def text(dataset: Dataset, keyword: str) -> str:
     tag, vr = _entry(keyword)
     if (stored := dataset.get_item(tag)) is None:
         return ""
-    # pydicom takes twenty times as long to come to the same.
+    # pydicom's conversion comes to the same, and was most of the cost of reading a header.
     raw = isinstance(stored, RawDataElement) and vr in _PLAIN_VRS and stored.VR in (None, vr)
     if raw and (plain := _PLAIN.fullmatch(stored.value or b"")):
         return plain[1].decode().strip()

@@ -68,6 +68,10 @@ def frames(dataset: Dataset, mirrored: bool = False) -> Iterator[Pixels]:
         raise UnreadableError(f"the pixel data hold {decoded} of {count} frames")
 
 
+def one_frame(dataset: Dataset, index: int, mirrored: bool) -> Pixels:
+    return next(islice(frames(dataset, mirrored), index, None))
+
+
 def _decode(dataset: Dataset, count: int) -> Iterator[Pixels]:
     photometric = text(dataset, "PhotometricInterpretation").upper()
     ybr = photometric.startswith(("YBR_FULL", "YBR_PARTIAL"))

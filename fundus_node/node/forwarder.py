@@ -1,8 +1,8 @@
 """Empty the outbox: one thread for each destination, so that none waits for another."""
 
-import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from structlog.contextvars import bind_contextvars
 
@@ -21,15 +21,10 @@ _LINGER_SECONDS = 3  # an idle association takes up one of the PACS's
 
 
 def forward(config: Config, bells: Bells, duty: Duty) -> None:
-    threads = [
-        threading.Thread(target=_serve, args=(duty, to.name, sender_for(config, to), bell))
+    duty.run_in_threads(
+        partial(_serve, duty, to.name, sender_for(config, to), bell)
         for to, bell in zip(config.destinations, bells.destinations, strict=True)
-    ]
-    for thread in threads:
-        thread.start()
-    duty.ready()
-    for thread in threads:
-        thread.join()
+    )
 
 
 def _serve(duty: Duty, name: str, sender: Sender, bell: Bell) -> None:

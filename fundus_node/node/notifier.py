@@ -2,10 +2,10 @@
 
 import smtplib
 import ssl
-import threading
 from collections.abc import Callable
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
+from functools import partial
 
 import urllib3
 from structlog.contextvars import bind_contextvars
@@ -24,15 +24,9 @@ _POLL_SECONDS, _LONGEST_PAUSE, _TIMEOUT = 0.5, 30, 10
 
 def notify(config: Config, duty: Duty) -> None:
     context = client_context(ClientTls(ca=config.notify.ca))
-    threads = [
-        threading.Thread(target=_serve, args=(config, context, duty, channel))
-        for channel in config.notify.channels
-    ]
-    for thread in threads:
-        thread.start()
-    duty.ready()
-    for thread in threads:
-        thread.join()
+    duty.run_in_threads(
+        partial(_serve, config, context, duty, channel) for channel in config.notify.channels
+    )
 
 
 def _serve(config: Config, context: ssl.SSLContext, duty: Duty, channel: str) -> None:

@@ -1,7 +1,6 @@
 """Carry out a person's decision: the console and the command line both come through here."""
 
 from collections.abc import Mapping
-from itertools import islice
 
 from fundus_node import review
 from fundus_node.config import Config, Content
@@ -80,7 +79,7 @@ def _what_follows(
         copy = read_header(parse(document.content))
 
     def photograph() -> Image:
-        return next(islice(pixels.frames(dataset, dossier.mirrored), dossier.deciding_frame, None))
+        return pixels.one_frame(dataset, dossier.deciding_frame, dossier.mirrored)
 
     subject = results.Subject(
         header,

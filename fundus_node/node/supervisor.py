@@ -4,9 +4,10 @@ import contextlib
 import gc
 import multiprocessing
 import os
+import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -35,6 +36,15 @@ class Duty:
     owner: str  # names what this process claims
     deaths: int  # of its predecessors in this role
     ready: Callable[[], None]
+
+    def run_in_threads(self, tasks: Iterable[Callable[[], None]]) -> None:
+        """Report ready once all have started, and return when all have ended."""
+        threads = [threading.Thread(target=task) for task in tasks]
+        for thread in threads:
+            thread.start()
+        self.ready()
+        for thread in threads:
+            thread.join()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import io
 import threading
 from functools import cached_property
-from itertools import islice
 
 import PIL.Image
 
@@ -36,8 +35,7 @@ class Viewer:
             raise NotFoundError("there is no photograph to show")
         with self._lock:
             dataset = parse(Spool(self._config.data_dir).read(dossier.file))
-            frames = pixels.frames(dataset, dossier.mirrored)
-            image = next(islice(frames, dossier.deciding_frame, None))
+            image = pixels.one_frame(dataset, dossier.deciding_frame, dossier.mirrored)
             square = preprocess.find_field(image).square
             picture = preprocess.cut(image, preprocess.whole_frame(image), square, _SIZE)
             if view != "plain":
