@@ -25,6 +25,7 @@ from tests.peers import (
     eventually,
     free_port,
     json_lines,
+    patched,
     storescp,
     tool,
     with_disk_full_while,
@@ -216,6 +217,26 @@ def test_a_file_that_kills_or_hangs_its_decoder_fails_alone(tmp_path, fault):
         bad, good = node.settled()
         assert (bad["outcome"], good["outcome"]) == ("failed", "match")
         assert "crashed or hung" in bad["reason"]
+
+
+def test_a_receiver_that_cannot_come_back_makes_the_node_unhealthy(tmp_path):
+    broken = tmp_path / "broken"
+    program = patched(
+        "import os\nfrom fundus_node.node import receiver\nlisten = receiver.listen\n"
+        f"receiver.listen = lambda *at: None if os.path.exists({str(broken)!r}) else listen(*at)"
+    )
+    with Node(tmp_path).start(program) as node:
+        broken.touch()
+        (pid,) = [event["pid"] for event in node.events("started") if event["role"] == "receiver"]
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: "the DICOM port takes no connections" in node.get("/healthz")[1])
+        broken.unlink()
+        eventually(lambda: node.get("/healthz")[0] == 200)
+
+
+def test_a_node_without_a_receiver_is_healthy(tmp_path):
+    with Node(tmp_path).start(roles=["web"]) as node:
+        assert node.get("/healthz")[0] == 200
 
 
 def test_senders_get_a700_while_the_disk_is_full_and_the_node_recovers(tmp_path):

@@ -33,7 +33,7 @@ def serve(config: "Config", roles: tuple[str, ...]) -> None:
     def web(duty: Duty) -> None:
         from fundus_node.web import server  # in its own process only
 
-        server.serve(config, duty)
+        server.serve(config, duty, receives="receiver" in roles)
 
     logs.configure()
     service.serve(config, roles, [Role("web", web)] if "web" in roles else [])

@@ -36,7 +36,7 @@ class _Id(IntegerConverter):
     regex = r"[0-9]{1,18}"
 
 
-def application(config: Config, database: Database) -> Flask:
+def application(config: Config, database: Database, *, receives: bool = False) -> Flask:
     app = Flask(__name__)
     app.config.update(
         SECRET_KEY=_key(config.data_dir),
@@ -56,7 +56,7 @@ def application(config: Config, database: Database) -> Flask:
     for pages in (access.pages, review.pages, audit.pages, admin.pages):
         app.register_blueprint(pages)
     app.register_error_handler(Exception, _failed)
-    monitor = Monitor(config, database)
+    monitor = Monitor(config, database, receives)
 
     @app.get("/healthz")
     def health() -> tuple[dict[str, object], int]:

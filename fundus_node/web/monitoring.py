@@ -1,6 +1,7 @@
-"""What /healthz and /metrics say. It comes from the store, so it covers every process and host."""
+"""What /healthz and /metrics say. Figures come from the store, so they cover every host."""
 
 import contextlib
+import socket
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,13 +20,16 @@ _QUANTILES = (0.5, 0.95)
 
 
 class Monitor:
-    def __init__(self, config: Config, database: Database) -> None:
+    def __init__(self, config: Config, database: Database, receives: bool) -> None:
         self._config = config
         self._database = database
+        self._receives = receives  # this node runs a receiver
 
     def problems(self) -> list[str]:
         """What keeps this node from taking or judging images. A PACS that is down does not."""
         found = []
+        if self._receives and not self._listening():
+            found.append("the DICOM port takes no connections")
         if self._free_bytes() < 2 * RESERVE_BYTES:
             found.append("the spool's disk is nearly full, or cannot be reached")
         try:
@@ -44,6 +48,13 @@ class Monitor:
             yield from self._queues()
             yield from self._work()
             yield from self._review()
+
+    def _listening(self) -> bool:
+        try:
+            socket.create_connection((self._config.dicom.host, self._config.dicom.port), 2).close()
+        except OSError:
+            return False
+        return True
 
     def _free_bytes(self) -> int:
         try:

@@ -17,8 +17,8 @@ from fundus_node.web.application import application
 _THREADS, _CONNECTIONS = 8, 500
 
 
-def serve(config: Config, duty: Duty) -> None:
-    web, app = config.web, application(config, duty.database)
+def serve(config: Config, duty: Duty, *, receives: bool) -> None:
+    web, app = config.web, application(config, duty.database, receives=receives)
     settings = uvicorn.Config(
         WSGIMiddleware(app, workers=_THREADS),  # type: ignore[arg-type]
         log_config=None,
