@@ -145,7 +145,7 @@ class _File:
             self._refusal = (Outcome.FAILED, f"the file is damaged ({type(error).__name__})")
 
     def _images(self) -> Iterator[Image]:
-        data = _read(self._request.path)
+        data = read_file(self._request.path)
         if not looks_like_dicom(data):
             yield pixels.picture(data)
             return
@@ -175,7 +175,7 @@ class _File:
         )
 
 
-def _read(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     try:
         size = path.stat().st_size
         if not path.is_file():

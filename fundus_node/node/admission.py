@@ -30,9 +30,14 @@ def admit(config: Config, calling: str, called: str, host: str) -> Source | Refu
     return source
 
 
-def source_of(sources: Sequence[Source], calling: str, host: str) -> Source | None:
+def peer_address(host: str) -> Address:
+    """A socket that serves both families reports an IPv4 peer as an IPv6 one."""
     address = ip_address(host)
-    address = getattr(address, "ipv4_mapped", None) or address
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def source_of(sources: Sequence[Source], calling: str, host: str) -> Source | None:
+    address = peer_address(host)
     if not sources:
         return Source(host=str(address)) if address.is_loopback else None
     # An entry that names the device says more about it than one for its whole network.

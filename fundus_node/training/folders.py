@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fundus_node.analysis import read_file
 from fundus_node.batch import files_under
-from fundus_node.dicom import limits, scope
+from fundus_node.dicom import scope
 from fundus_node.dicom.header import read_header
 from fundus_node.dicom.laterality import side_tags
 from fundus_node.dicom.parse import looks_like_dicom, parse
@@ -74,14 +75,13 @@ def _row(folder: Path, path: Path) -> Row:
 def _with_tags(row: Row) -> Row:
     """A folder's name outranks a tag, since a person put the file there."""
     try:
-        readable = row.path.is_file() and row.path.stat().st_size <= limits.OBJECT_BYTES
-        if not (readable and looks_like_dicom(data := row.path.read_bytes())):
+        if not looks_like_dicom(data := read_file(row.path)):
             raise _UnusableError("neither DICOM nor a picture")
         dataset = parse(data)
         if scope.exclusion(dataset) or "PixelData" not in dataset:
             raise _UnusableError("no colour fundus photograph")
         header, sides = read_header(dataset), {tag.side for tag in side_tags(dataset, 0)}
-    except (UnreadableError, OSError):
+    except UnreadableError:
         raise _UnusableError("unreadable") from None
     side = row.side or (str(*sides) if len(sides) == 1 else None)
     if not side and row.glaucoma is None:

@@ -3,7 +3,6 @@
 import hmac
 import re
 from datetime import timedelta
-from ipaddress import IPv4Address, IPv6Address, ip_address
 from urllib.parse import urlsplit
 
 from flask import Blueprint, abort, g, redirect, render_template, request, session, url_for
@@ -11,6 +10,7 @@ from flask.typing import ResponseReturnValue
 
 from fundus_node.config import Proxy, Role
 from fundus_node.errors import ThrottledError
+from fundus_node.node.admission import Address, peer_address
 from fundus_node.store import accounts
 from fundus_node.store.accounts import User
 from fundus_node.web.context import node
@@ -56,9 +56,8 @@ def _needed() -> Role:
     return Role.REVIEWER if changes else Role.VIEWER
 
 
-def _peer() -> IPv4Address | IPv6Address:
-    address = ip_address(request.remote_addr or "0.0.0.0")
-    return getattr(address, "ipv4_mapped", None) or address
+def _peer() -> Address:
+    return peer_address(request.remote_addr or "0.0.0.0")
 
 
 def _header(name: str) -> str:

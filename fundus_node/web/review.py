@@ -36,8 +36,7 @@ def queue() -> str:
 @pages.get("/pulse")
 def pulse() -> dict[str, int]:
     """Lets an open page notice a new flag, and the end of its session."""
-    count, latest = cases.open_images(node().database)
-    return {"open": count, "latest": latest}
+    return {"latest": cases.open_images(node().database)[1]}
 
 
 @pages.get("/cases/<id:image_id>")
