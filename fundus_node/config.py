@@ -146,6 +146,7 @@ class ThresholdOverrides(_Table):
     not_fundus: Probability | None = None
     featureless: Probability | None = None
     poor: Probability | None = None
+    no_disc: Probability | None = None
 
 
 class Retention(_Table):

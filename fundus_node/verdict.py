@@ -57,6 +57,9 @@ class Thresholds:
     not_fundus: float = 0.5  # the gate refuses at or above these three
     featureless: float = 0.5
     poor: float = 0.5
+    # Takes the place of a higher `poor` where the disc seems missing. Through haze a score still
+    # holds, but with no disc it is always low.
+    no_disc: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,8 @@ def judge(tags: Sequence[SideTag], findings: Findings, thresholds: Thresholds) -
         return Verdict(Outcome.OUT_OF_SCOPE, why, tagged)
 
     featureless = findings.p_featureless >= thresholds.featureless
-    poor = featureless or findings.p_poor >= thresholds.poor
+    no_disc = findings.fault is Fault.NO_DISC and findings.p_poor >= thresholds.no_disc
+    poor = featureless or no_disc or findings.p_poor >= thresholds.poor
     detected = None if featureless else confident_side(findings.p_left, thresholds.side)
     outcome, reason = _outcome(tags, detected, poor)
     p_left = None if featureless else findings.p_left

@@ -134,11 +134,13 @@ def test_a_damaged_or_newer_bundle_is_refused(tmp_path):
         Bundle.open(folder)
 
 
-def test_a_bundle_of_the_first_format_still_serves(tmp_path):
+@pytest.mark.parametrize(("number", "lift"), [("1", 0), ("3", 0.8)])
+def test_a_bundle_of_a_stored_format_still_serves(tmp_path, number, lift):
     """Only its manifest is kept. The weights have the same layers as today's, and are large."""
     folder = shutil.copytree(DEFAULT_BUNDLE, tmp_path / "bundle")
-    manifest = json.loads((ROOT / "tests" / "bundles" / "1" / "bundle.json").read_text())
+    manifest = json.loads((ROOT / "tests" / "bundles" / number / "bundle.json").read_text())
     (folder / "bundle.json").write_text(json.dumps(manifest | {"sha256": BUNDLE.hashes}))
     found = fundus_node.analyze(SAMPLES / "wrongly_tagged.dcm", model_dir=folder)
     assert (found.outcome, found.refer_threshold) == ("mismatch", manifest["thresholds"]["refer"])
     assert found.model_version == manifest["version"]
+    assert Bundle.open(folder).preprocessing.lift == lift

@@ -7,12 +7,16 @@ from hypothesis import strategies as st
 from fundus_node.vision.preprocess import (
     Preprocessing,
     Square,
+    circle,
     cut,
     disc_input,
+    field_input,
     field_picture,
     find_field,
     whole_frame,
 )
+
+LIFTED = Preprocessing(lift=0.8)
 
 
 @settings(max_examples=40)
@@ -38,7 +42,25 @@ def test_any_flat_frame_gives_finite_inputs(height, width, level):
     image = np.full((height, width, 3), level, np.uint8)
     picture = field_picture(image, find_field(image), Preprocessing())
     assert picture.shape == (224, 224, 3)
-    assert np.isfinite(disc_input(picture)).all()
+    assert np.isfinite([disc_input(picture), field_input(picture, LIFTED)]).all()
+
+
+def test_without_lift_the_field_is_as_older_bundles_saw_it():
+    picture = np.random.default_rng(0).integers(0, 60, (224, 224, 3), np.uint8)
+    assert field_input(picture, Preprocessing()) == pytest.approx(picture / 58 - 1.6, abs=1e-5)
+
+
+def test_lift_evens_the_light_but_a_darker_field_stays_darker():
+    def levels(level):
+        picture = circle(224, 0.95)[..., None] * np.uint8([level, level // 2, level // 4])
+        return (field_input(picture, LIFTED)[112, :, 0] + 1.6) * 58
+
+    centres = [levels(level)[112] for level in (4, 20, 60, 200)]
+    assert centres == sorted(centres)
+    assert centres[1] > 3 * 20
+    assert centres[3] == pytest.approx(200)
+    # The surround stays black, and does not make the rim brighter than the centre.
+    assert levels(20)[[0, 10]] == pytest.approx([0, centres[1]], abs=1)
 
 
 def test_a_cut_past_the_edge_keeps_its_scale():

@@ -23,10 +23,10 @@ TOY = ("--steps", 2, "--batch", 2)
 
 @pytest.mark.parametrize(("recipe", "other"), [("field", "disc"), ("disc", "field")])
 def test_a_recipe_writes_a_bundle_that_can_be_served(recipe, other, index, tmp_path):
-    cli(
-        "train", recipe, "--data", index, "--out", tmp_path, "--start", "base", "--rate", 1e-6, *TOY
-    )
+    tuning = ("--start", "base", "--rate", 1e-6, *(("--lift", 0.7) if recipe == "field" else ()))
+    cli("train", recipe, "--data", index, "--out", tmp_path, *tuning, *TOY)
     trained, shipped = Bundle.open(tmp_path), Bundle.open()
+    assert trained.preprocessing.lift == (0.7 if recipe == "field" else shipped.preprocessing.lift)
     assert trained.hashes[f"{recipe}.tflite"] != shipped.hashes[f"{recipe}.tflite"]
     assert trained.hashes[f"{other}.tflite"] == shipped.hashes[f"{other}.tflite"]
     found = fundus_node.analyze(SAMPLES / "wrongly_tagged.dcm", model_dir=tmp_path)
@@ -131,6 +131,20 @@ def test_samples_are_finite_and_seeded(kind, index, tmp_path):
     assert np.isfinite([first[0], second[0]]).all()
     assert (second[0] == again[0]).all()
     assert (second[0] != first[0]).any()
+
+
+def test_the_black_beside_a_disc_tells_little_of_the_side(index, tmp_path):
+    """The sample's disc lies near the nasal rim, as in most photographs."""
+    rows = [
+        replace(row, disc=(0.16 if row.side == "L" else 0.84, 0.46))
+        for row in read_index(index)[:4]
+    ]
+    samples = DiscSamples(rows, Preprocessing(), tmp_path, lambda *_: None)
+    ((crops, targets),) = sampling.batches(samples, 400, seed=1, start=0, stop=1)
+    black = (crops == 0).all(axis=3)
+    more_on_the_left = black[..., :112].mean(axis=(1, 2)) - black[..., 112:].mean(axis=(1, 2))
+    nasal = more_on_the_left * np.sign(targets["side"][:, 0] - 0.5)
+    assert (nasal < -0.03).sum() > 0.3 * (nasal > 0.03).sum() > 0
 
 
 def test_evaluate_finds_a_wrong_label_and_shows_it_as_text(index, tmp_path):

@@ -48,6 +48,21 @@ def test_outcome_table(sides, change, outcome, detected, score, filed):
     assert found == (outcome, detected, score, filed)
 
 
+@pytest.mark.parametrize(
+    ("fault", "p_poor", "scored"),
+    [
+        (Fault.BLURRED, 0.8, True),
+        (Fault.BLURRED, 0.9, False),
+        (Fault.NO_DISC, 0.2, True),
+        (Fault.NO_DISC, 0.3, False),
+    ],
+)
+def test_a_missing_disc_is_refused_sooner_than_haze(fault, p_poor, scored):
+    findings = replace(CLEAR_LEFT, fault=fault, p_poor=p_poor)
+    verdict = judge([], findings, Thresholds(poor=0.9, no_disc=0.25))
+    assert (verdict.glaucoma_score is not None) == scored
+
+
 def test_a_score_at_the_threshold_refers():
     assert judge([], CLEAR_LEFT, LIMITS).refer is True
     assert judge([], replace(CLEAR_LEFT, glaucoma_score=0.6999), LIMITS).refer is False

@@ -17,7 +17,7 @@ _ALL = {"steps", "batch", "rate", "epoch_steps", "self_adaptive"}
 _PAPER = _ALL | {"epochs", "images"}
 _LIU, _AHN = _PAPER | {"network", "size", "enhancement"}, _PAPER | {"patience", "stage"}
 _OPTIONS_OF = {
-    "field": _ALL | {"teacher"},
+    "field": _ALL | {"teacher", "lift"},
     "disc": _ALL | {"teacher"},
     "teacher": _ALL | {"members"},
     "liu2019": _LIU,
@@ -52,6 +52,11 @@ _OPTIONS_OF = {
     "--self-adaptive/--no-self-adaptive", default=None, help="Liu's strategy, for any recipe."
 )
 @click.option("--teacher", type=options.FILE, help="[default: teacher.csv beside --data, if any]")
+@click.option(
+    "--lift",
+    type=click.FloatRange(0, 0.9),
+    help="field: how far shadows are brightened.  [default: as in the base]",
+)
 @click.option("--members", type=_COUNT, help="teacher: how many networks it averages.")
 @click.option("--epochs", type=_COUNT, help="Papers: at most so many.")
 @click.option("--images", type=_COUNT, help="Papers: train on at most so many photographs.")

@@ -86,12 +86,14 @@ def retouch(rng: Generator, picture: Image, most_blur: float) -> Image:
     return picture
 
 
-def compress(rng: Generator, picture: Image) -> Image:
-    """A small, lossy copy. In a dim picture this wipes out the finer vessels."""
+def compress(rng: Generator, picture: Image, zoom: float = 1) -> Image:
+    """A small, lossy copy. In a dim picture this wipes out the finer vessels.
+
+    A view that is zoomed in shows the copy's pixels and blocks so much larger.
+    """
     size = len(picture)
-    small = cv2.resize(
-        picture, (round(size * rng.uniform(0.8, 1.5)),) * 2, interpolation=cv2.INTER_CUBIC
-    )
+    scale = min(rng.uniform(0.8, 2.2) / zoom, 1.5)
+    small = cv2.resize(picture, (round(size * scale),) * 2, interpolation=cv2.INTER_CUBIC)
     kind, setting = (
         (".webp", cv2.IMWRITE_WEBP_QUALITY)
         if rng.random() < 0.5
@@ -99,7 +101,8 @@ def compress(rng: Generator, picture: Image) -> Image:
     )
     encoded = cv2.imencode(kind, small[..., ::-1], [setting, int(rng.integers(65, 96))])[1]
     decoded = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB))
-    return cv2.resize(decoded, (size, size), interpolation=cv2.INTER_AREA)
+    how = cv2.INTER_AREA if scale > 1 else cv2.INTER_CUBIC
+    return cv2.resize(decoded, (size, size), interpolation=how)
 
 
 def add_noise(rng: Generator, values: Floats, deviation: float) -> Image:
@@ -131,11 +134,11 @@ def square_border(rng: Generator, inside: Image, most: float) -> None:
         inside[:, :left] = inside[:, size - right :] = 0
 
 
-def crescent(rng: Generator, inside: Image, direction: float) -> None:
-    """Black out one edge as the rim of a field would."""
+def crescent(rng: Generator, inside: Image, direction: float, nearest: float = 0.2) -> None:
+    """Black out one edge as the rim of a field would, `nearest` the centre or further."""
     size = len(inside)
     radius = size * rng.uniform(0.55, 1.3)
-    away = radius - size * rng.uniform(0.2, 0.48)
+    away = radius - size * rng.uniform(nearest, nearest + 0.28)
     centre = (size / 2 - away * np.cos(direction), size / 2 - away * np.sin(direction))
     keep = cv2.circle(np.zeros_like(inside), [round(c) for c in centre], round(radius), 255, -1)
     inside &= keep

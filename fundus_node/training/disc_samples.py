@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from fundus_node.errors import DataError
 from fundus_node.progress import Progress
-from fundus_node.training import augment, photos
+from fundus_node.training import augment, photos, spoil
 from fundus_node.training.augment import View
 from fundus_node.training.labels import FUNDUS_VIEWS, Row
 from fundus_node.training.sampling import Pool, Sample
@@ -21,6 +21,7 @@ from fundus_node.vision.preprocess import Image, Preprocessing, Square, cut, dis
 _KEPT = 416  # side of the stored crop
 _KEPT_WIDTHS = 4.0  # the same, in disc widths
 _DISC = _KEPT / _KEPT_WIDTHS
+_ZOOM = 1.7  # of a crop against the field; less than it is, since small copies are not scored
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,27 @@ def _item(row: Row, picture: Image, outlines: Image) -> _Item | None:
         outlines[:] = cut(photo.outlines, photo.field, square, _KEPT)
         trust = 1.5 if row.mask else 0.8
     published = np.nan if row.glaucoma is None else float(row.glaucoma)
+    # The teacher's score stands alone: mixed with the label, it did worse on sources left out.
     return _Item(row, picture, outlines, trust, row.teaching.score if row.teaching else published)
+
+
+def _aperture(rng: Generator, picture: Image, row: Row, left: float, widths: float) -> Image:
+    """Where a crop's light falls.
+
+    The rim of most fields passes on the nasal side of the disc, but that of a nasal field on the
+    temporal side. So it is put on both, or the network would tell the side by it.
+    """
+    inside = cv2.erode(augment.lit(picture), np.ones((3, 3), np.uint8))
+    if row.view == "whole" and rng.random() < 0.25:  # some sources come tightly cropped
+        augment.square_border(rng, inside, (1 - 1.4 / widths) / 2)
+    choice = rng.random()
+    if choice < 0.35 and row.view == "whole":
+        inside &= inside[:, ::-1]
+    elif choice > 0.65:
+        on_the_right = rng.random() < (0.5 if np.isnan(left) else 0.2 + 0.6 * left)
+        direction = (0 if on_the_right else np.pi) + rng.normal(0, 0.5)
+        augment.crescent(rng, inside, direction, nearest=0.6 / widths)
+    return inside
 
 
 class DiscSamples:
@@ -86,18 +107,19 @@ class DiscSamples:
         x, y = _KEPT / 2 + rng.normal(0, 0.1, 2) * _DISC
         view = View.random(rng, Square(x, y, widths * _DISC), self._size, 25)
         picture = view.of(item.picture)
-        inside = cv2.erode(augment.lit(picture), np.ones((3, 3), np.uint8))
-        if item.row.view == "whole" and rng.random() < 0.3:  # some sources come tightly cropped
-            augment.square_border(rng, inside, (1 - 1.4 / widths) / 2)
-        elif rng.random() < 0.1:
-            augment.crescent(rng, inside, rng.uniform(0, 2 * np.pi))
-        picture = augment.retouch(rng, augment.recolour(rng, picture, 1.2), most_blur=2.0)
+        left = view.left(item.row.side)
+        inside = _aperture(rng, picture, item.row, left, widths)
+        picture = augment.recolour(rng, picture, 1.2)
+        if rng.random() < 0.2:  # the targets stay: the score has to hold on such photographs
+            picture = spoil.dim(rng, picture, _ZOOM, darkest=24).picture
+        else:
+            picture = augment.retouch(rng, picture, most_blur=2.0)
 
         cells = (self._size // DISC_STRIDE,) * 2
         outlines = cv2.resize(view.of(item.outlines), cells, interpolation=cv2.INTER_AREA) / 255
         targets = {
             "glaucoma": np.array([item.score]),
-            "side": np.array([0.005 + 0.99 * view.left(item.row.side)]),
+            "side": np.array([0.005 + 0.99 * left]),
             "outlines": np.dstack([outlines, np.full(cells, item.trust)]),
         }
         return disc_input(cv2.copyTo(picture, inside)), targets

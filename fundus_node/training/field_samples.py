@@ -15,8 +15,15 @@ from fundus_node.training.augment import View
 from fundus_node.training.labels import DISC_VIEWS, FUNDUS_VIEWS, Row
 from fundus_node.training.sampling import Pool, Sample
 from fundus_node.vision.outputs import FAULTS, FIELD_STRIDE, USUAL_WIDTH, Gate
-from fundus_node.vision.preprocess import Floats, Image, Preprocessing, Square, circle, cut
-from fundus_node.vision.preprocess import field_input as network_input
+from fundus_node.vision.preprocess import (
+    Floats,
+    Image,
+    Preprocessing,
+    Square,
+    circle,
+    cut,
+    field_input,
+)
 
 _KEPT = 448  # side of the stored field
 _DARK = 55  # a poor photograph whose brightest channel averages more is hazy, not dark
@@ -85,9 +92,9 @@ class FieldSamples:
             raise DataError("the field network needs training rows with a laterality")
         usable = [i for i in whole if i.poor != 1]
         ways = [
-            (self._real, _by_source([i for i in usable if i.side]), 0.36),
-            (self._dim, _by_source([i for i in usable if i.side and i.featureless == 0]), 0.22),
-            (self._nasal, _by_source([i for i in whole if i.clear and _nasal_room(i) > 0.3]), 0.07),
+            (self._real, _by_source([i for i in usable if i.side]), 0.31),
+            (self._dim, _by_source([i for i in usable if i.side and i.featureless == 0]), 0.28),
+            (self._nasal, _by_source([i for i in whole if i.clear and _nasal_room(i) > 0.3]), 0.06),
             (self._real, _by_source([i for i in usable if not i.side]), 0.02),
             (self._real, _by_source([i for i in whole if i.poor == 1]), 0.07),
             (self._real, _by_source([i for i in items if i.row.view in DISC_VIEWS]), 0.03),
@@ -104,14 +111,13 @@ class FieldSamples:
     def _view(self, rng: Generator, item: _Item, zoom_chance: float) -> View:
         """The whole field, or a narrower one with the disc anywhere in it, or beside it."""
         centre, side = np.full(2, _KEPT / 2), _KEPT * rng.uniform(0.88, 1.04)
-        if item.disc and item.row.view == "whole" and item.poor == 0 and rng.random() < zoom_chance:
-            side = _KEPT * rng.uniform(0.4, 0.95)
-            disc, choice = np.array([item.disc.x, item.disc.y]), rng.random()
-            if choice < 0.45:  # centred on the disc
-                centre = disc + rng.normal(0, 0.07, 2) * side
+        if item.row.view == "whole" and rng.random() < zoom_chance:
+            side, choice = _KEPT * rng.uniform(0.4, 0.95), rng.random()
+            if item.disc and choice < 0.35:  # centred on the disc
+                centre = np.array([item.disc.x, item.disc.y]) + rng.normal(0, 0.07, 2) * side
                 side = min(side, _KEPT * rng.uniform(0.4, 1.1))
-            elif choice < 0.62 and item.side:
-                return self._nasal_view(rng, item, reach=0.3)
+            elif item.disc and item.side and choice < 0.62:
+                return self._nasal_view(rng, item, reach=rng.uniform(0.1, 0.4))
             else:
                 centre += rng.uniform(-0.55, 0.55, 2) * (_KEPT - side)
         else:
@@ -149,7 +155,10 @@ class FieldSamples:
         picture = view.of(item.picture)
         inside = self._aperture(rng, picture)
         disc = view.place(item.disc) if item.disc else None
-        gate = _gate(0, item.featureless, item.poor)
+        # A grade is for the whole photograph, and a part of a poor one may show less or more.
+        whole = _zoom(view) < 1.15
+        featureless = item.featureless if whole or item.poor == 0 else np.nan
+        gate = _gate(0, featureless, item.poor if whole or disc or item.poor else np.nan)
         if disc and (shown := _share_shown(disc, inside)) < 0.6:
             # Our borders must not cost the disc in most samples, or little would be learned of it.
             inside = self._aperture(rng, picture, borders=False)
@@ -161,18 +170,18 @@ class FieldSamples:
         picture = augment.retouch(rng, augment.recolour(rng, picture, 1.0), most_blur=0.8)
         if item.poor == 1:
             dark = max(cv2.mean(picture, inside)[:3]) < _DARK
-            gate = _gate(0, item.featureless, 1, Gate.DARK if dark else Gate.BLURRED)
+            gate = _gate(0, featureless, 1, Gate.DARK if dark else Gate.BLURRED)
         if rng.random() < 0.25:
-            picture = augment.compress(rng, picture)
+            picture = augment.compress(rng, picture, _zoom(view))
         if rng.random() < 0.1:
             augment.write_text(rng, picture, int(rng.integers(180, 256)), int(rng.integers(1, 4)))
         return self._sample(picture, inside, view.left(item.side), gate, disc, item.disc_measured)
 
     def _dim(self, rng: Generator, item: _Item) -> Sample:
-        view = self._view(rng, item, zoom_chance=0.2)
+        view = self._view(rng, item, zoom_chance=0.45)
         picture = view.of(item.picture)
         inside = self._aperture(rng, picture, borders=rng.random() < 0.4)
-        dimmed = spoil.dim(rng, augment.recolour(rng, picture, 0.8))
+        dimmed = spoil.dim(rng, augment.recolour(rng, picture, 0.8), _zoom(view))
         disc = view.place(item.disc) if item.disc else None
         if disc and _share_shown(disc, inside) < 0.6:
             disc = None
@@ -182,7 +191,7 @@ class FieldSamples:
 
     def _spoiled(self, rng: Generator, item: _Item) -> Sample:
         assert item.disc
-        view = self._view(rng, item, zoom_chance=0.2)
+        view = self._view(rng, item, zoom_chance=0.4)
         picture, disc = view.of(item.picture), view.place(item.disc)
         inside = self._aperture(rng, picture, borders=rng.random() < 0.4)
         spoiled = spoil.spoil(rng, augment.recolour(rng, picture, 0.6), disc)
@@ -201,7 +210,7 @@ class FieldSamples:
         strength = 0.3 if item.row.view == "monochrome_fundus" else 1.0
         picture = augment.retouch(rng, augment.recolour(rng, picture, strength), most_blur=1.0)
         if rng.random() < 0.3:  # or any dim, compressed picture would pass for a fundus
-            picture = spoil.dim(rng, picture).picture
+            picture = spoil.dim(rng, picture, darkest=14).picture
         return self._sample(picture, inside, np.nan, _gate(1), None, False)
 
     def _made_up(self, rng: Generator, item: _Item) -> Sample:
@@ -237,7 +246,7 @@ class FieldSamples:
             place[..., 1] = np.log(disc.side / size / USUAL_WIDTH) if disc_measured else np.nan
         # About one published side in 200 is wrong, so no target is quite certain.
         targets = {"side": np.array([0.002 + 0.996 * left]), "gate": gate, "disc": place}
-        return network_input(cv2.copyTo(picture, inside)), targets
+        return field_input(cv2.copyTo(picture, inside), self._settings), targets
 
 
 def _gate(
@@ -247,6 +256,10 @@ def _gate(
     if fault and poor != 0:
         gate[fault] = 1
     return gate
+
+
+def _zoom(view: View) -> float:
+    return view.scale * _KEPT / view.size
 
 
 def _nasal_room(item: _Item) -> float:

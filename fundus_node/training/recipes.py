@@ -1,6 +1,6 @@
 """The recipes of the shipped networks and their teacher."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -53,7 +53,7 @@ RECIPES = {
         disc_network,
         load_mobilenet,
         DiscSamples,
-        {**_DISC_LOSSES, "side": (losses.mean_of_map, 0.3)},
+        {**_DISC_LOSSES, "side": (losses.mean_of_map, 0.4)},
         Schedule(steps=3600, batch=32, rate=8e-4),
     ),
     "teacher": Recipe(
@@ -68,12 +68,14 @@ RECIPES = {
 
 def train(run: Run) -> dict[str, Any]:
     """Write a bundle: the new network and the base's other one, calibrated together."""
+    identity = run.identity()  # of the rows as given: another base may label a few otherwise
     run = _with_discs_from_base(run)
-    if run.recipe == "field" and run.start == "base":
+    if run.start == "base":
         run = _with_sides_from_base(run)
     task = "side" if run.recipe == "field" else "glaucoma"
     others = {name: kept for name, kept in run.base.classifiers.items() if name != task}
-    bundle = write_bundle(run, _trained(run, run.out / "training"), _schedule(run), others)
+    model = _trained(run, identity, run.out / "training")
+    bundle = write_bundle(run, model, _schedule(run), others)
 
     validation = run.examine(run.split("val"), bundle, stress=True)
     bundle = seal(calibrate_glaucoma(validation, calibrate_side(validation, bundle)))
@@ -89,9 +91,10 @@ def train_teacher(run: Run) -> dict[str, Any]:
     """Write the teacher's labels for the training rows."""
     if run.start == "base":
         raise DataError("a bundle holds no teacher to start from; choose another --start")
+    identity = run.identity()
     run = _with_discs_from_base(run)
     models = [
-        _trained(replace(run, seed=run.seed + n), run.out / "training" / f"member{n + 1}")
+        _trained(replace(run, seed=run.seed + n), identity, run.out / "training" / f"member{n + 1}")
         for n in range(run.options.get("members", 3))
     ]
     rows = [row for row in run.rows if row.view in FUNDUS_VIEWS and row.split != "external"]
@@ -151,8 +154,8 @@ def _schedule(run: Run) -> Schedule:
     return run.schedule(replace(RECIPES[run.recipe].schedule, epoch_steps=epoch_steps))
 
 
-def _trained(run: Run, folder: Path) -> keras.Model:
-    recipe, settings, schedule = RECIPES[run.recipe], run.base.preprocessing, _schedule(run)
+def _trained(run: Run, identity: Mapping[str, object], folder: Path) -> keras.Model:
+    recipe, settings, schedule = RECIPES[run.recipe], run.preprocessing, _schedule(run)
     keras.utils.set_random_seed(run.seed)
     model = recipe.network(settings.size)
     if run.start == "base":
@@ -169,5 +172,5 @@ def _trained(run: Run, folder: Path) -> keras.Model:
         return batches(samples("val"), schedule.batch, run.seed, 0, _VALIDATION_BATCHES)
 
     lesson = Lesson(recipe.losses, samples, validation)
-    fit(model, lesson, schedule, run.identity(), folder, run.progress)
+    fit(model, lesson, schedule, identity, folder, run.progress)
     return model

@@ -19,6 +19,7 @@ from fundus_node.training.labels import Row
 from fundus_node.training.loop import Schedule
 from fundus_node.vision.bundle import Bundle, Calibration, Classifier, seal
 from fundus_node.vision.engines import choose_device
+from fundus_node.vision.preprocess import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,22 @@ class Run:
         given = {key: value for key, value in self.options.items() if key in vars(usual)}
         return replace(usual, seed=self.seed, **given)
 
+    @property
+    def preprocessing(self) -> Preprocessing:
+        usual = self.base.preprocessing
+        return replace(usual, lift=self.options.get("lift", usual.lift))
+
     def identity(self) -> dict[str, object]:
         """What a resumed run must share with the one that was interrupted."""
         taught = (f"{r.name} {r.side} {r.glaucoma}" for r in self.split("train"))
         rows = hashlib.sha256("\n".join(taught).encode(errors="replace")).hexdigest()
-        return {"recipe": self.recipe, "start": self.start, "set of training rows": rows}
+        lift = self.preprocessing.lift
+        return {
+            "recipe": self.recipe,
+            "start": self.start,
+            "lift": lift,
+            "set of training rows": rows,
+        }
 
     def examine(self, rows: Sequence[Row], bundle: Bundle, stress: bool = False) -> list[Case]:
         return examine(rows, bundle, choose_device("cpu"), self.progress, stress=stress)
@@ -67,7 +79,7 @@ def write_bundle(
             Calibration(), **{k: v for k, v in vars(calibration).items() if "side" in k}
         )
     bundle = replace(run.base, folder=run.out, classifiers=classifiers, calibration=calibration)
-    bundle = replace(bundle, thresholds=thresholds)
+    bundle = replace(bundle, thresholds=thresholds, preprocessing=run.preprocessing)
     for name in bundle.files:
         if Path(name).stem != model.name:
             (run.out / name).write_bytes(run.base.read(name))

@@ -45,16 +45,16 @@ def _darken(rng: Generator, picture: Image, _: Square) -> Spoiled:
     return Spoiled(dark, Gate.DARK, grade(-level, -28, -14), grade(-level, -10, -4))
 
 
-def dim(rng: Generator, picture: Image) -> Spoiled:
-    """Through an undilated pupil: dim, shadowed and veiled, but the side can still be told."""
-    level = log_uniform(rng, 14, 90)
-    light = np.exp(smooth_noise(rng, len(picture), int(rng.integers(3, 5))) * rng.uniform(0, 0.55))
-    values = picture * light
+def dim(rng: Generator, picture: Image, zoom: float = 1, darkest: float = 6.5) -> Spoiled:
+    """Through an undilated pupil: dim, shadowed and veiled. Mostly the side can still be told."""
+    level = log_uniform(rng, darkest, 90)
+    shadows = smooth_noise(rng, len(picture), int(rng.integers(3, 5))) * rng.uniform(0, 0.55)
+    values = picture * np.exp(shadows / max(zoom, 1))
     values *= level / (max(cv2.mean(values)[:3]) + 1e-3)
     if rng.random() < 0.5:
         values += level * rng.uniform(0, 0.45) * np.exp(smooth_noise(rng, len(picture), 3) * 0.3)
-    dimmed = compress(rng, add_noise(rng, values, rng.uniform(0, 1)))
-    return Spoiled(dimmed, Gate.DARK, grade(-level, -40, -17), 0.0)
+    dimmed = compress(rng, add_noise(rng, values, rng.uniform(0, 1)), zoom)
+    return Spoiled(dimmed, Gate.DARK, grade(-level, -36, -18), grade(-level, -12, -7))
 
 
 def _blur(rng: Generator, picture: Image, disc: Square) -> Spoiled:

@@ -12,7 +12,7 @@ from fundus_node.verdict import Thresholds
 from fundus_node.vision.preprocess import Preprocessing
 
 DEFAULT_BUNDLE = Path(__file__).parent / "default_bundle"
-FORMAT = 2
+FORMAT = 3
 _MANIFEST = "bundle.json"
 
 

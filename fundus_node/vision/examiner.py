@@ -132,7 +132,8 @@ class Examiner:
         return _Subject(image, field, picture, float(lean))
 
     def _look(self, subjects: Sequence[_Subject], flips: Sequence[bool]) -> list[Reading]:
-        fields = self._run("field", [preprocess.field_input(s.picture) for s in subjects], flips)
+        inputs = [preprocess.field_input(s.picture, self._settings) for s in subjects]
+        fields = self._run("field", inputs, flips)
         crops = [
             preprocess.disc_square(s.field, _disc(field["disc"], s.field.square), self._settings)
             for s, field in zip(subjects, fields, strict=True)

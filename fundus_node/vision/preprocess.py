@@ -14,6 +14,7 @@ Image = NDArray[Any]  # height x width x RGB, uint8
 Floats = NDArray[Any]
 
 _SEARCH_SIZE = 192
+_WELL_LIT = 130  # the brightest channel's level, above which nothing is lifted
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Preprocessing:
     # Narrow-angle cameras magnify the disc, so the crop is also held to a range of disc widths.
     least_disc_widths: float = 2.0
     most_disc_widths: float = 2.8
+    lift: float = 0.0  # how far the field's shadows are brightened: at 1, to a well-lit level
 
 
 @dataclass(frozen=True)
@@ -137,9 +139,23 @@ def disc_square(field: Field, disc: Square, settings: Preprocessing) -> Square:
     return Square(disc.x, disc.y, min(max(side, least), most))
 
 
-def field_input(picture: Image) -> Floats:
-    """Brightness stays as it is, because the gate has to see that a picture is too dark."""
-    return picture.astype(np.float32) * np.float32(1 / 58) - np.float32(1.6)
+def field_input(picture: Image, settings: Preprocessing) -> Floats:
+    """Lifting shows the vessels in a shadow. It stops short, since the gate must see darkness."""
+    gain = np.maximum(_WELL_LIT / (_lighting(picture) + 4), 1) ** settings.lift / 58
+    values: Floats = cv2.resize(cv2.merge([gain] * 3), picture.shape[1::-1])
+    values *= picture
+    values -= 1.6
+    return values
+
+
+def _lighting(picture: Image) -> Floats:
+    """A coarse map of the brightest channel, which the black surround does not pull down."""
+    brightest = _brightest_channel(picture)
+    light, lit = (
+        cv2.blur(cv2.resize(plane, (14, 14), interpolation=cv2.INTER_AREA).astype("f4"), (3, 3))
+        for plane in (brightest, cv2.inRange(brightest, np.ones(1), np.full(1, 255.0)))
+    )
+    return light * 255 / (lit + 1)
 
 
 def disc_input(picture: Image) -> Floats:
