@@ -54,7 +54,7 @@ def _aperture(rng: Generator, picture: Image, row: Row, left: float, widths: flo
     The rim of most fields passes on the nasal side of the disc, but that of a nasal field on the
     temporal side. So it is put on both, or the network would tell the side by it.
     """
-    inside = cv2.erode(augment.lit(picture), np.ones((3, 3), np.uint8))
+    inside: Image = cv2.erode(augment.lit(picture), np.ones((3, 3), np.uint8))
     if row.view == "whole" and rng.random() < 0.25:  # some sources come tightly cropped
         augment.square_border(rng, inside, (1 - 1.4 / widths) / 2)
     choice = rng.random()

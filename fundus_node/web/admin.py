@@ -6,7 +6,6 @@ from flask.typing import ResponseReturnValue
 from fundus_node.node.negotiation import describe_peer
 from fundus_node.store import notifications, outbox, queries, status
 from fundus_node.web.context import node, number, user
-from fundus_node.web.monitoring import Monitor
 
 pages = Blueprint("admin", __name__)
 
@@ -20,7 +19,7 @@ def overview() -> str:
     addresses = {to.name: to.url or describe_peer(to) for to in config.destinations}
     return render_template(
         "admin.html",
-        problems=Monitor(config, database).problems(),
+        problems=node().monitor.problems(),
         jobs=status.job_backlogs(database),
         notifications=dict.fromkeys(config.notify.channels, 0) | notifications.waiting(database),
         destinations={name: "no longer configured" for name, _ in backlogs} | addresses,

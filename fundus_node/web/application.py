@@ -47,7 +47,8 @@ def application(config: Config, database: Database, *, receives: bool = False) -
         WTF_CSRF_TIME_LIMIT=None,  # the session's limit applies
         WTF_CSRF_SSL_STRICT=False,  # a proxy may rewrite the host; the token is the check
     )
-    app.extensions["node"] = Node(config, database, Viewer(config))
+    monitor = Monitor(config, database, receives)
+    app.extensions["node"] = Node(config, database, Viewer(config), monitor)
     app.url_map.converters["id"] = _Id
     app.jinja_env.filters.update(words.FILTERS)
     app.jinja_env.globals.update(notice=NOTICE)
@@ -56,7 +57,6 @@ def application(config: Config, database: Database, *, receives: bool = False) -
     for pages in (access.pages, review.pages, audit.pages, admin.pages):
         app.register_blueprint(pages)
     app.register_error_handler(Exception, _failed)
-    monitor = Monitor(config, database, receives)
 
     @app.get("/healthz")
     def health() -> tuple[dict[str, object], int]:

@@ -10,6 +10,7 @@ from fundus_node.node.viewer import Viewer
 from fundus_node.store import trail
 from fundus_node.store.accounts import User
 from fundus_node.store.database import Database
+from fundus_node.web.monitoring import Monitor
 
 _LARGEST_ID = 2**63 - 1
 
@@ -19,6 +20,7 @@ class Node:
     config: Config
     database: Database
     viewer: Viewer
+    monitor: Monitor
 
 
 def node() -> Node:
