@@ -29,14 +29,19 @@ def touch(folder, *names):
 
 def test_folder_names_give_class_split_and_patient(tmp_path):
     names = ("Left eye/p1/a.JPG", "export/test/OD/b.png", "early-glaucoma/c.tif", "Normal/d.webp")
-    rows = read(touch(tmp_path, *names, "Normal/Thumbs.db"), told := [])
+    touch(tmp_path, *names, "Normal/empty")
+    (tmp_path / "Normal" / "Thumbs.db").write_bytes(bytes(200))
+    rows = read(tmp_path, told := [])
     assert {r.path.name: (r.side, r.glaucoma, r.stage, r.split, r.patient) for r in rows} == {
         "a.JPG": ("L", None, "", "", "p1"),
         "b.png": ("R", None, "", "test", ""),
         "c.tif": (None, True, "early", "", ""),
         "d.webp": (None, False, "", "", ""),
     }
-    assert told == ["Passed over 1 of 5 files: neither DICOM nor a picture"]
+    assert sorted(told) == [
+        "Passed over 1 of 6 files: neither DICOM nor a picture",
+        "Passed over 1 of 6 files: unreadable",
+    ]
 
 
 @pytest.mark.parametrize(
