@@ -21,7 +21,7 @@ from fundus_node.vision.preprocess import Image, Preprocessing, Square, cut, dis
 _KEPT = 416  # side of the stored crop
 _KEPT_WIDTHS = 4.0  # the same, in disc widths
 _DISC = _KEPT / _KEPT_WIDTHS
-_ZOOM = 1.7  # of a crop against the field; less than it is, since small copies are not scored
+_ZOOM = 1.7  # of a crop against the field; at 2, dim samples kept too little of the disc
 
 
 @dataclass(frozen=True)

@@ -158,7 +158,8 @@ class FieldSamples:
         # A grade is for the whole photograph, and a part of a poor one may show less or more.
         whole = _zoom(view) < 1.15
         featureless = item.featureless if whole or item.poor == 0 else np.nan
-        gate = _gate(0, featureless, item.poor if whole or disc or item.poor else np.nan)
+        poor = np.nan if item.poor == 0 and not (whole or disc) else item.poor
+        gate = _gate(0, featureless, poor)
         if disc and (shown := _share_shown(disc, inside)) < 0.6:
             # Our borders must not cost the disc in most samples, or little would be learned of it.
             inside = self._aperture(rng, picture, borders=False)
